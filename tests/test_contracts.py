@@ -12,7 +12,7 @@ import pytest
 
 from fidopt.contracts.methods import find_method, method_folders
 from fidopt.corpus.catalogue import described_folders, load_descriptor, load_tracks
-from fidopt.corpus.records import read_record
+from fidopt.corpus.verify import read_record
 
 METHODS, DATASETS = method_folders(), described_folders()
 

@@ -33,7 +33,7 @@ def datasets() -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from fidopt.corpus.listing import COLUMNS, list_datasets
+    from fidopt.corpus.built import COLUMNS, list_datasets
 
     table = Table(*COLUMNS, box=None, pad_edge=False)
     for row in list_datasets():
@@ -52,7 +52,7 @@ def draw(
     ] = None,
 ) -> None:
     """Draw the test cases from the descriptor's seed, and write them into the descriptor."""
-    from fidopt.corpus.drawing import draw_dataset
+    from fidopt.corpus.draw import draw_dataset
 
     subsets = {}
     for text in subset or []:

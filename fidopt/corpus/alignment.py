@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.errors import Refusal
+from fidopt.corpus.cases import image_of, kind_of
 from fidopt.corpus.landmarks import outside
 from fidopt.corpus.reading import Content
-from fidopt.corpus.roles import image_of, kind_of
 from fidopt.imaging.chunks import thinned
 from fidopt.imaging.geometry import Grid, Volume
 

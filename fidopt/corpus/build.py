@@ -1,15 +1,19 @@
-"""Builds a dataset from its provider's files."""
+"""`fidopt build`: reads each case from its provider's files, aligns it and stores it."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from fidopt.contracts.corpus_files import INDEX_FILE, Index, StoredCase
+import numpy as np
+
+from fidopt.contracts.corpus_files import INDEX_FILE, Checksum, Index, PairAlignment, StoredCase
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tasks import Split, Task
-from fidopt.corpus import comparing
-from fidopt.corpus.alignment import Align
-from fidopt.corpus.build_case import CaseBuilder, intensity_warnings, shaping
+from fidopt.contracts.text import Progress, several, silently
+from fidopt.corpus import checks
+from fidopt.corpus.alignment import Align, aligned, find_matrix, pair_roles
 from fidopt.corpus.built import (
     PENDING_FILE,
     SOURCE_FILE,
@@ -21,15 +25,71 @@ from fidopt.corpus.built import (
     open_index,
     read_index,
 )
+from fidopt.corpus.cases import IMAGES, role_path
 from fidopt.corpus.catalogue import Described, find_dataset
+from fidopt.corpus.checksums import describe_file, digest, fingerprint, landmarks_checksum, volume_checksum
 from fidopt.corpus.export import evaluation_of, tolerances
 from fidopt.corpus.layouts import case_folders, find_case_ids, is_litter, stray_folders
-from fidopt.corpus.progress import Progress, several, silently
-from fidopt.corpus.reading import CaseProblems, read_case
-from fidopt.corpus.records import read_record, record_of, write_record
-from fidopt.corpus.replacing import replacing
+from fidopt.corpus.reading import CaseProblems, Content, read_case
 from fidopt.corpus.splits import cases_of_split, subsets_of
-from fidopt.corpus.storing import finish
+from fidopt.corpus.storing import finish, replacing, resumed, store_volume
+from fidopt.corpus.verify import read_record, record_of, write_record
+from fidopt.imaging.landmarks import write_landmarks
+
+_WORDS = {"source": {"url", "about", "untried"}}
+_SHAPING_KEYS = {"task", "dimension", "unit", "large", "alignment", "resample", "other_labels", "channels", "source"}
+
+
+def shaping(descriptor: Descriptor) -> dict[str, Any]:
+    """The part of a descriptor that decides what the files hold."""
+    keys = descriptor.model_dump(mode="json", include=_SHAPING_KEYS, exclude=_WORDS)
+    return keys | {"unscored_labels": list(descriptor.truth.unscored_labels)}
+
+
+@dataclass(frozen=True)
+class CaseBuilder:
+    descriptor: Descriptor
+    folder: Path
+    nifti: bool
+    align: Align | None
+    recorded: dict[str, PairAlignment]
+
+    def build(self, case_id: str, content: Content) -> tuple[StoredCase, bool]:
+        """The case, and whether an interrupted build had already finished it."""
+        checksums = {role: volume_checksum(volume) for role, volume in content.volumes.items()}
+        checksums |= {role: landmarks_checksum(points) for role, points in content.landmarks.items()}
+        inputs = {role: checksum.model_dump() for role, checksum in checksums.items()}
+        signature = digest([shaping(self.descriptor), self.nifti, inputs])
+        return resumed(self.folder, case_id, signature, lambda: self._write(case_id, content, checksums))
+
+    def _write(self, case_id: str, provided: Content, checksums: dict[str, Checksum]) -> StoredCase:
+        alignment = self._alignment(case_id, provided, checksums)
+        content = aligned(self.descriptor, provided, np.array(alignment.matrix) if alignment else None)
+        files = {}
+        for role, volume in content.volumes.items():
+            original, mark = provided.volumes.get(role), None
+            if original and role in IMAGES:
+                # A large image has the world's axes, so its checksum saves reading it once more.
+                mark = checksums[role].content if self.descriptor.large else fingerprint(original)
+            checksum = checksums[role] if original and original.voxels is volume.voxels else None
+            path = f"{case_id}/{role_path(role, nifti=self.nifti)}"
+            files[role] = store_volume(self.folder, path, role, volume, self.descriptor.unit, mark, checksum)
+        for role, points in content.landmarks.items():
+            path = f"{case_id}/{role_path(role)}"
+            (self.folder / path).parent.mkdir(exist_ok=True)
+            write_landmarks(self.folder / path, points)
+            files[role] = describe_file(self.folder, path, role)
+        return StoredCase(id=case_id, files=files, alignment=alignment)
+
+    def _alignment(self, case_id: str, content: Content, checksums: dict[str, Checksum]) -> PairAlignment | None:
+        if not self.descriptor.alignment:
+            return None
+        of = digest(
+            [self.descriptor.alignment, *(checksums[role].model_dump() for role in pair_roles(self.descriptor))]
+        )
+        if (recorded := self.recorded.get(case_id)) and recorded.of == of:
+            return recorded
+        return PairAlignment(of=of, matrix=find_matrix(self.descriptor, content, self.align).tolist())
 
 
 def build_dataset(
@@ -155,7 +215,7 @@ def _build_cases(builder: CaseBuilder, root: Path, ids: list[str], progress: Pro
             cases.append(case)
             if kept:
                 progress(f"  {case_id} was finished by an earlier try")
-            for warning in intensity_warnings(builder.descriptor, content):
+            for warning in checks.intensity_warnings(builder.descriptor, content):
                 warnings.setdefault(warning, []).append(case_id)
     if problems:
         raise Refusal.listing("Nothing in the corpus was changed. Mend these, and run the command again:", problems)
@@ -167,19 +227,19 @@ def _build_cases(builder: CaseBuilder, root: Path, ids: list[str], progress: Pro
 def _check_whole(name: str, index: Index, progress: Progress) -> None:
     descriptor = index.descriptor
     other_split: Split = "development" if index.split == "test" else "test"
-    warnings = [*comparing.repeats(index), *comparing.leaks(index), *comparing.absent_labels(index)]
+    warnings = [*checks.repeats(index), *checks.leaks(index), *checks.absent_labels(index)]
     scorable = "fixed_landmarks" in descriptor.layout or {"fixed_labels", "moving_labels"} <= set(descriptor.layout)
     if descriptor.task == Task.REGISTRATION and not scorable:
         warnings.append("The pairs have neither landmarks nor labels on both sides, so no accuracy can be scored.")
     if is_built(name, other_split):
         other = read_index(name, other_split)
-        if problems := comparing.overlaps(index, other):
+        if problems := checks.overlaps(index, other):
             raise Refusal.listing(
                 "No image or patient may be in both splits. Name the development cases with `fidopt draw`, or if "
                 f"the other split is out of date, delete {dataset_folder(name, other_split)}:",
                 problems,
             )
-        warnings += comparing.differences(*((index, other) if index.split == "test" else (other, index)))
+        warnings += checks.differences(*((index, other) if index.split == "test" else (other, index)))
     evaluation_of(open_index(name, index, index.split))
     for warning in warnings:
         progress(f"Warning: {warning}")

@@ -1,4 +1,4 @@
-"""The datasets that are built: a folder for each under FIDOPT_DATA or FIDOPT_DEV, with its descriptor and index."""
+"""The built datasets: a folder for each under FIDOPT_DATA or FIDOPT_DEV, and the table of `fidopt datasets`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +10,15 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import data_folder, development_folder
 from fidopt.contracts.tasks import Split
 from fidopt.corpus import derived
-from fidopt.corpus.cases import BuiltCase
-from fidopt.corpus.catalogue import described_folders, descriptor_folder, find_dataset
+from fidopt.corpus.cases import BuiltCase, role_path
+from fidopt.corpus.catalogue import described_folders, descriptor_folder, find_dataset, load_descriptor
 from fidopt.corpus.checksums import describe_file, digest
-from fidopt.corpus.replacing import readable_folder
-from fidopt.corpus.roles import role_path
 from fidopt.corpus.splits import subsets_of
+from fidopt.corpus.storing import readable_folder
 
 PENDING_FILE = "PENDING.md"
 SOURCE_FILE = "SOURCE.md"
+COLUMNS = ("Dataset", "Task", "Images", "Licence", "Use", "Standing", "Test", "Development", "Notes")
 
 
 @dataclass(frozen=True)
@@ -170,3 +170,37 @@ def _index_by_reading(folder: Path, descriptor: Descriptor, split: Split) -> Ind
                 raise Refusal(f"{folder / paths[0]} is missing. Run `{build_command(folder.name, split)}`.")
         cases.append(StoredCase(id=case.name, files=files))
     return Index(descriptor=descriptor, split=split, cases=tuple(cases))
+
+
+def list_datasets() -> list[tuple[str, ...]]:
+    """A dataset that cannot be read has its row too, with the cause."""
+    names = {*described_folders(), *built_names("test"), *built_names("development")}
+    rows = []
+    for name in sorted(names, key=str.casefold):
+        try:
+            rows.append(_row(name))
+        except Refusal as refusal:
+            rows.append((name, *[""] * (len(COLUMNS) - 2), " ".join(str(refusal).split())))
+    return rows
+
+
+def _row(name: str) -> tuple[str, ...]:
+    splits: tuple[Split, ...] = ("test", "development")
+    built = {split: open_dataset(name, split) for split in splits if is_built(name, split)}
+    descriptor = next(iter(built.values())).descriptor if built else load_descriptor(name)
+    counts = (
+        str(len(built[split].cases)) if split in built else "pending" if _is_pending(name, split) else "-"
+        for split in splits
+    )
+    notes = [notice for split in built if (notice := stale_notice(name, split))]
+    if descriptor.derivation:
+        notes.append(f"From {descriptor.derivation.dataset}.")
+    if descriptor.source and descriptor.source.untried and not built:
+        notes.append("Never built from the provider's real files.")
+    images = " ".join([f"{descriptor.dimension}D", ",".join(descriptor.modalities), "+".join(descriptor.channels)])
+    standing = "apart" if descriptor.apart_reason else "official"
+    return (name, descriptor.task, images.strip(), descriptor.spdx, descriptor.use, standing, *counts, " ".join(notes))
+
+
+def _is_pending(name: str, split: Split) -> bool:
+    return (dataset_folder(name, split) / PENDING_FILE).exists()

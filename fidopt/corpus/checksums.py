@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fidopt.contracts.corpus_files import Checksum, ImageFacts, StoredFile
-from fidopt.corpus.roles import kind_of
+from fidopt.corpus.cases import kind_of
 from fidopt.imaging.chunks import blocks
 from fidopt.imaging.geometry import Grid, Reordering, Volume
 from fidopt.imaging.landmarks import read_landmarks

@@ -7,14 +7,13 @@ from fidopt.contracts.corpus_files import INDEX_FILE, Index, StoredCase
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.tasks import Split
+from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.built import corpus_folder, dataset_folder, dataset_name, index_of
+from fidopt.corpus.cases import NIFTI_SUFFIX, role_path
 from fidopt.corpus.catalogue import descriptor_folder
 from fidopt.corpus.checksums import digest
-from fidopt.corpus.progress import Progress, silently
-from fidopt.corpus.records import write_record
-from fidopt.corpus.replacing import replacing
-from fidopt.corpus.roles import NIFTI_SUFFIX, role_path
-from fidopt.corpus.storing import finish, resumed, store_volume
+from fidopt.corpus.storing import finish, replacing, resumed, store_volume
+from fidopt.corpus.verify import write_record
 from fidopt.imaging.nifti import read_nifti
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from fidopt.contracts.datasets import DESCRIPTOR_FILE
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.tasks import Split, Task
+from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.built import is_built
-from fidopt.corpus.progress import Progress, silently
 
 # With fewer than ten patients, an exact test cannot tell several methods apart.
 TEST_CASES = [f"subject_{number:02}" for number in range(1, 11)]

@@ -11,9 +11,9 @@ from fidopt.contracts.datasets import DESCRIPTOR_FILE, Descriptor, Layout
 from fidopt.contracts.documents import parse_document, write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tasks import Channel, Task
+from fidopt.contracts.text import several
 from fidopt.corpus.checksums import label_ids
 from fidopt.corpus.layouts import CASE, find_case_ids, is_litter
-from fidopt.corpus.progress import several
 from fidopt.imaging.geometry import Volume, check_same_grid
 from fidopt.imaging.point_files import POINT_SUFFIXES
 from fidopt.imaging.provided import IMAGE_SUFFIXES, is_picture, is_store, read_provided

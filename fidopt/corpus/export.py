@@ -15,9 +15,8 @@ from fidopt.contracts.interfaces import task_interface
 from fidopt.contracts.structures import Structures, load_structures
 from fidopt.contracts.tasks import Task, case_file_name
 from fidopt.corpus.built import BuiltDataset
-from fidopt.corpus.cases import BuiltCase
+from fidopt.corpus.cases import INPUTS, NIFTI_SUFFIX, BuiltCase, role_path
 from fidopt.corpus.checksums import digest
-from fidopt.corpus.roles import INPUTS, NIFTI_SUFFIX, role_path
 
 
 def export_cases(dataset: BuiltDataset, folder: Path, *, only: Sequence[str] | None = None) -> CaseSet:

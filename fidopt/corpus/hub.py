@@ -6,9 +6,9 @@ from typing import Any
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tasks import Split
+from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.build import write_derived
 from fidopt.corpus.built import PENDING_FILE, build_command, dataset_folder, dataset_name, index_of, is_built
-from fidopt.corpus.progress import Progress, silently
 from fidopt.corpus.verify import verify_dataset
 
 _SPLITS: tuple[Split, ...] = ("test", "development")

@@ -13,8 +13,8 @@ from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import cache_folder
+from fidopt.contracts.text import Progress
 from fidopt.corpus.catalogue import Described
-from fidopt.corpus.progress import Progress
 
 CASE = "{case}"
 PREPARE_FILE = "prepare.py"

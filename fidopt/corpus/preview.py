@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.built import BuiltDataset
-from fidopt.corpus.cases import BuiltCase
+from fidopt.corpus.cases import IMAGES, BuiltCase, image_of, kind_of
 from fidopt.corpus.export import evaluation_of
-from fidopt.corpus.progress import Progress, silently
-from fidopt.corpus.roles import IMAGES, image_of, kind_of
 from fidopt.imaging.geometry import Grid, Reordering, Volume
 from fidopt.imaging.landmarks import read_landmarks
 from fidopt.imaging.ome_zarr import STORE_SUFFIX, open_store, store_grids

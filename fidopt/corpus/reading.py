@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.errors import Refusal
+from fidopt.corpus.cases import image_of, kind_of
 from fidopt.corpus.checksums import label_ids
 from fidopt.corpus.landmarks import paired, world_points
 from fidopt.corpus.layouts import find_file, patterns_of
-from fidopt.corpus.roles import image_of, kind_of
 from fidopt.imaging.chunks import LazyVoxels, mapped
 from fidopt.imaging.geometry import Grid, Volume, reorder_onto
 from fidopt.imaging.point_files import PointFile, read_point_file

@@ -7,9 +7,8 @@ import SimpleITK as sitk
 import yaml
 
 from fidopt.contracts.errors import Refusal
-from fidopt.corpus.built import built_names, open_dataset, stale_notice
+from fidopt.corpus.built import built_names, list_datasets, open_dataset, stale_notice
 from fidopt.corpus.export import case_set_of, evaluation_of, export_cases
-from fidopt.corpus.listing import list_datasets
 from fidopt.imaging.ome_zarr import store_grids
 from fidopt.imaging.volumes import open_volume
 from tests.support.datasets import build_simulated, write_case, write_dataset

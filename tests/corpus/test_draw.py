@@ -4,7 +4,7 @@ import json
 import pytest
 
 from fidopt.contracts.errors import Refusal
-from fidopt.corpus.drawing import draw_dataset
+from fidopt.corpus.draw import draw_dataset
 from fidopt.corpus.splits import draw_cases
 from tests.support.datasets import build_simulated
 

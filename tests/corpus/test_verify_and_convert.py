@@ -11,7 +11,7 @@ import zarr
 from filelock import FileLock
 
 from fidopt.contracts.errors import Refusal
-from fidopt.corpus import records, storing
+from fidopt.corpus import storing, verify
 from fidopt.corpus.built import built_names, open_dataset
 from fidopt.corpus.convert import convert_dataset
 from fidopt.corpus.export import case_set_of
@@ -87,14 +87,14 @@ def test_a_build_from_other_files_differs_from_the_record(provider):
 
 def test_checksums_are_recorded_in_the_corpus_when_the_descriptor_is_read_only(provider, workspace, monkeypatch):
     write_dataset(provider.folder, "segmentation", cases=1)
-    write = records.write_document
+    write = verify.write_document
 
     def read_only(path, document):
         if path.is_relative_to(provider.folder):
             raise OSError(errno.EROFS, "Read-only file system")
         write(path, document)
 
-    monkeypatch.setattr(records, "write_document", read_only)
+    monkeypatch.setattr(verify, "write_document", read_only)
     provider.build(record=True)
     shutil.rmtree(provider.folder)
     verdict = verify_dataset("mine")

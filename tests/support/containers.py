@@ -1,7 +1,6 @@
 """Tiny images for tests, each built from a script in a second or two.
 
-A conftest.py takes the fixture with `from tests.support.containers import images  # noqa: F401`.
-"""
+A conftest.py takes the fixture with `"""
 
 import contextlib
 import gzip

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fidopt.contracts.corpus_files import ImageFacts, Index, StoredCase
-from fidopt.corpus.progress import several
-from fidopt.corpus.roles import IMAGES, INPUTS
+from fidopt.contracts.datasets import Descriptor
+from fidopt.contracts.text import several
+from fidopt.corpus.cases import IMAGES, INPUTS
+from fidopt.corpus.reading import Content
+from fidopt.imaging.chunks import blocks
 
 _SPACING_RATIO = 1.1
 
@@ -95,3 +98,16 @@ def _orientation(facts: ImageFacts) -> tuple[tuple[int, ...], bool]:
     """The nearest world axes, and whether the image is oblique."""
     nearest = np.rint(facts.direction)
     return tuple(nearest.astype(int).tolist()), not np.allclose(nearest, facts.direction, atol=1e-3)
+
+
+def intensity_warnings(descriptor: Descriptor, content: Content) -> Iterator[str]:
+    """Each ends where the cases that it is about can follow."""
+    roles = [role for role in IMAGES if role in content.volumes]
+    for role, modality in zip(roles, descriptor.modalities, strict=True):
+        if (modality != "ct" and role != "target") or (descriptor.large and role != "target"):
+            continue
+        ends = np.array([(block.min(), block.max()) for block in blocks(content.volumes[role])], dtype=float)
+        if modality == "ct" and ends.min() >= 0:
+            yield f'The CT in "{role}" has no negative value, so it may not be in Hounsfield units'
+        if modality != "ct" and np.ptp(ends) > descriptor.truth.dynamic_range:
+            yield f'"truth.dynamic_range" ({descriptor.truth.dynamic_range:g}) would clip the target; raise it'

@@ -9,11 +9,11 @@ from typing import Any
 from fidopt.contracts.datasets import DESCRIPTOR_FILE, Descriptor
 from fidopt.contracts.documents import parse_document, read_data, write_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.build import build_dataset, refresh
 from fidopt.corpus.built import is_built, open_dataset, stale_notice
 from fidopt.corpus.catalogue import Described, find_dataset
 from fidopt.corpus.layouts import case_folders, find_case_ids
-from fidopt.corpus.progress import Progress, silently
 from fidopt.corpus.splits import Patients, cases_of_split, draw_cases, draw_test_cases, subsets_of, without
 
 
