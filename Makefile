@@ -5,7 +5,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 # Two files at a time, in their order, so that the long ones do not start last.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-full lint bench base-images test-tools lock
+.PHONY: demo test test-quick test-full lint bench base-images test-tools lock
 
 ## Builds the demo corpus, runs the baselines and serves their leaderboards. ARGS go to `fidopt demo`.
 demo: .venv/product
@@ -13,6 +13,10 @@ demo: .venv/product
 
 test: lint
 	$(PYTEST) -m "not full" $(ARGS)
+
+## The tests that need no container, server or browser.
+test-quick: .venv/tools
+	$(PYTEST) -m quick $(ARGS)
 
 ## Adds the heavy tools and the long trials.
 test-full: lint test-tools

@@ -16,6 +16,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+QUICK = ("tests/boards/", "tests/corpus/", "tests/scoring/", "tests/test_contracts.py")
+SLOW_FIXTURES = {"engine", "browser", "postgres", "s3", "real_data"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        needs_little = SLOW_FIXTURES.isdisjoint(item.fixturenames) and not item.get_closest_marker("full")
+        if item.nodeid.startswith(QUICK) and needs_little:
+            item.add_marker(pytest.mark.quick)
+
 
 @pytest.fixture(autouse=True)
 def _keep_locale():
