@@ -25,7 +25,7 @@ GUIDE = Path(__file__).parents[2] / "docs" / "participating.md"
 
 
 def commands(url, token, target):
-    walk = GUIDE.read_text().split("## From nothing to a line on the board")[1].split("\n## ")[0]
+    walk = GUIDE.read_text().split("## Your first submission")[1].split("\n## ")[0]
     script = "".join(re.findall(r"```sh\n(.*?)```", walk, re.DOTALL))
     return script.replace("https://example.org", url).replace("=TOKEN", f"={token}").replace("TARGET", target)
 
