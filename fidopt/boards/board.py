@@ -1,30 +1,75 @@
-"""Builds a board from its entries."""
+"""Builds a board: chooses the entries that get a line, ranks them, and adds intervals and tests."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fidopt.boards import wording
-from fidopt.boards.comparing import LEADERS, PairedTests, compare_leaders, conclude
-from fidopt.boards.draws import DRAWS, central_interval, draw_patients
-from fidopt.boards.measuring import measure
-from fidopt.boards.ranking import (
-    MOST_TESTED_THEN_RANKED,
-    Losses,
-    drawn_ranks,
-    losses_of,
-    places,
-    rank_scores,
-    usual_patients,
-)
-from fidopt.boards.selection import Contender, select, usable_scheme, why_unrankable
+from fidopt.boards.bootstrap import DRAWS, central_interval, draw_patients
+from fidopt.boards.measuring import Losses, Measurements, losses_of, measure, usual_patients
+from fidopt.boards.paired_tests import LEADERS, PairedTests, compare_leaders, conclude
+from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, drawn_ranks, places, rank_scores
 from fidopt.boards.visibility import line_of, rounded
 from fidopt.contracts.boards import Board, Display, Entry, Heading, Line, Record
-from fidopt.contracts.scoring import Scoring
+from fidopt.contracts.scoring import PER_CASE_SCHEMES, Scheme, Scoring
+
+
+@dataclass(frozen=True)
+class Contender:
+    entry: Entry
+    measured: Measurements
+
+    @property
+    def age(self) -> tuple[float, str]:
+        """Sorts from the oldest to the newest."""
+        return (self.entry.time.timestamp() if self.entry.time else 0.0, self.entry.id)
+
+
+def usable_scheme(scheme: Scheme, entries: int) -> Scheme:
+    return "mean" if scheme == "test-then-rank" and entries > MOST_TESTED_THEN_RANKED else scheme
+
+
+def why_unrankable(measured: Measurements, scoring: Scoring, patients: list[str]) -> str | None:
+    if measured.cases and measured.failed_cases == measured.cases:
+        return "It failed on every case."
+    required = scoring.required_columns
+    if missing := [column.title for column in required if column.key not in measured.values]:
+        return f"Its {wording.listed(missing)} {'is' if len(missing) == 1 else 'are'} missing or not a finite number."
+    if scoring.method in PER_CASE_SCHEMES:
+        complete = measured.by_patient if measured.patients == patients else {}
+        if missing := [column.title for column in required if column.key not in complete]:
+            return f"This board ranks case by case, and {wording.listed(missing)} is not a finite number in every case."
+    return None
+
+
+def _best(own: Sequence[Contender], scoring: Scoring, patients: list[str]) -> Contender:
+    """Chosen among the owner's entries alone, so that nobody's extra entries can move a rival."""
+    newest_first = [entry for entry in reversed(own) if not why_unrankable(entry.measured, scoring, patients)]
+    if len(newest_first) < 2:
+        return (newest_first or own)[-1]
+    measured = [entry.measured for entry in newest_first]
+    columns = [losses_of(measured, column, patients) for column in scoring.deciding_columns]
+    scores = rank_scores(columns, usable_scheme(scoring.method, len(measured)))
+    return newest_first[min(range(len(measured)), key=lambda index: (scores[index], columns[0].overall[index]))]
+
+
+def select(contenders: Sequence[Contender], scoring: Scoring, display: Display, patients: list[str]) -> list[Contender]:
+    """The entries that get a line, oldest first."""
+    kept, owned = [], defaultdict(list)
+    for contender in sorted(contenders, key=lambda contender: contender.age):
+        if display == "all" or contender.entry.owner is None or contender.entry.unranked_reason:
+            kept.append(contender)
+        else:
+            owned[contender.entry.owner].append(contender)
+    kept += [own[-1] if display == "latest" else _best(own, scoring, patients) for own in owned.values()]
+    return sorted(kept, key=lambda contender: contender.age)
+
 
 STABILITY_NOTE = (
-    f"A rank's range holds 95 % of {DRAWS:,} draws of the patients. It shows stability, and is no confidence interval."
+    f"A rank's range holds its rank in 95 % of {DRAWS:,} bootstrap samples of the patients. "
+    "It shows how stable the rank is, and is not a confidence interval."
 )
 
 
@@ -67,7 +112,7 @@ def analyse(
     scheme = usable_scheme(scoring.method, len(ranked))
     board = Board(
         rule=wording.rule(scheme, scoring.deciding_columns),
-        notes=(f"Test-then-rank serves up to {MOST_TESTED_THEN_RANKED} entries, so this board is ranked by means.",)
+        notes=(f"Test-then-rank handles up to {MOST_TESTED_THEN_RANKED} entries, so this board uses the mean.",)
         * (scheme != scoring.method),
         cases=next((each.measured.cases for each in ranked if each.measured.patients == patients), None),
         patients=len(patients) or None,
@@ -125,10 +170,10 @@ def _ranked_lines(ranked: Sequence[Contender], scoring: Scoring, standings: Sequ
 
 def _stability_notes(draws: np.ndarray | None, drawable: np.ndarray) -> list[str]:
     if draws is None:
-        unknown = "The ranks have no range, since a ranked score is neither the mean nor the median of its patients."
+        unknown = "There is no bootstrap, since a ranked score is neither the mean nor the median over the patients."
         return [unknown] if drawable.any() else []
     lacking = wording.counted(int(np.count_nonzero(~drawable)), "entry lacks", "entries lack")
-    return [STABILITY_NOTE] + [f"{lacking} a value for some case, and so a range and a test."] * (not drawable.all())
+    return [STABILITY_NOTE] + [f"{lacking} a value for some case, and cannot be tested."] * (not drawable.all())
 
 
 def rank_shares(draws: np.ndarray | None, lines: Sequence[Line]) -> tuple[dict[int, float], ...]:
@@ -156,7 +201,7 @@ def _headings(scoring: Scoring) -> tuple[Heading, ...]:
 
 
 def _records(contenders: Sequence[Contender], scoring: Scoring, patients: list[str]) -> tuple[Record, ...]:
-    """Compares rounded values, so that a record tells no more than a line."""
+    """Compares rounded values, so that the history reveals no more than the board does."""
     sign = 1 if scoring.score.order == "asc" else -1
     records: list[Record] = []
     for contender in sorted(contenders, key=lambda contender: contender.age):

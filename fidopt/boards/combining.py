@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fidopt.boards.board import STABILITY_NOTE, rank_shares
-from fidopt.boards.draws import central_interval
+from fidopt.boards.bootstrap import central_interval
 from fidopt.boards.ranking import places
 from fidopt.boards.wording import listed
 from fidopt.contracts.boards import Board, Combination, Heading, Line
@@ -87,7 +87,7 @@ def combine(parts: Sequence[Part], method: Combination = "mean", *, by_method: b
     return Board(
         official=all(part.board.official for part in parts),
         rule=f"Ranked by the {method} of each {who} best rank on {listed([part.board.title for part in parts])}.",
-        notes=(STABILITY_NOTE,) * (draws is not None) + ("Each part's own board says who beats whom there.",),
+        notes=(STABILITY_NOTE,) * (draws is not None) + ("Significance tests are on each part's own board.",),
         columns=(
             Heading(key=_JOINED, title=f"{method.title()} of ranks", order="asc", ranked=True, decimals=2),
             *(Heading(key=part.name, title=part.board.title, order="asc", ranked=False, decimals=0) for part in parts),
@@ -107,4 +107,4 @@ def _placed(line: Line, rank: int, score: float, interval: tuple | None) -> Line
 def coverage_notes(parts: int, track: Group) -> tuple[str, ...]:
     if parts == len(track.datasets):
         return ()
-    return (f"It covers {parts} of the track's {len(track.datasets)} datasets. The rest are absent or stand apart.",)
+    return (f"It covers {parts} of the track's {len(track.datasets)} datasets. The rest are missing or unofficial.",)

@@ -1,8 +1,8 @@
-"""What a reader must know of a board's design in order to trust it, as labelled facts."""
+"""The facts under a board's "Design and versions": data, rules, penalties and versions."""
 
 from importlib import metadata
 
-from fidopt.boards.draws import DRAWS
+from fidopt.boards.bootstrap import DRAWS
 from fidopt.boards.wording import counted, listed
 from fidopt.contracts.boards import Board
 from fidopt.contracts.datasets import Descriptor
@@ -48,8 +48,9 @@ def with_design(board: Board, descriptor: Descriptor | None, penalised: Task | N
     own = {
         "Test set": " of ".join(size),
         "Ranking": f"{board.rule} Ties share a place. Ranks use unrounded values.",
-        "Intervals": f"2.5th to 97.5th percentile over {DRAWS:,} seeded draws of the patients." * bool(board.stability),
-        "A failed case": f"Scores as {_PENALTIES[penalised]}, and stays in the mean." if penalised else "",
+        "Intervals": f"2.5th to 97.5th percentile over {DRAWS:,} bootstrap samples of patients."
+        * bool(board.stability),
+        "A failed case": f"Is scored as {_PENALTIES[penalised]}, and counts in the mean." if penalised else "",
         "Timed on": listed(machines),
     }
     every = (dataset_facts(descriptor) if descriptor else {}) | own | facts | {"fidopt": metadata.version("fidopt")}
@@ -64,4 +65,4 @@ def set_apart(board: Board, why: str) -> Board:
 
 def apart_if_not_open(board: Board, descriptor: Descriptor | None) -> Board:
     reason = descriptor and descriptor.apart_reason
-    return set_apart(board, f"This dataset stands apart from the official leaderboards: {reason}.") if reason else board
+    return set_apart(board, f"This dataset is not part of the official leaderboards: {reason}.") if reason else board

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fidopt.boards import cells
+from fidopt.boards import wording
 from fidopt.boards.board import Analysis
 from fidopt.boards.insights import Observation, observations
-from fidopt.boards.wilcoxon import LEVEL
+from fidopt.boards.paired_tests import LEVEL
 from fidopt.contracts.boards import Board, Entry, Heading, Line
 from fidopt.contracts.scoring import Scoring
 
@@ -77,10 +77,10 @@ def _latex_value(line: Line, column: Heading) -> str:
     aggregate = line.aggregates.get(column.key)
     if not aggregate:
         return "--"
-    mean = cells.number(aggregate["mean"], column.decimals)
+    mean = wording.number(aggregate["mean"], column.decimals)
     if column.ranked and line.ranks.get(column.key) == 1:
         mean = rf"\mathbf{{{mean}}}"
-    spread = rf" \pm {cells.number(aggregate['std'], column.decimals)}" if "std" in aggregate else ""
+    spread = rf" \pm {wording.number(aggregate['std'], column.decimals)}" if "std" in aggregate else ""
     return f"${mean}{spread}$"
 
 
@@ -88,14 +88,14 @@ def board_latex(board: Board) -> str:
     """The ranked columns, as a table for the booktabs package."""
 
     def row(line: Line) -> str:
-        rank = f"{line.rank} ({cells.rank_range(line)})" if line.rank_interval else str(line.rank or "–")
+        rank = f"{line.rank} ({wording.rank_range(line)})" if line.rank_interval else str(line.rank or "–")
         failed = "--" if line.failed_cases is None else str(line.failed_cases)
         values = [_latex_value(line, column) for column in columns]
         return " & ".join([_latex(rank), _latex(line.name), *values, failed]) + r" \\"
 
     columns = [column for column in board.columns if column.ranked]
     arrows = {"desc": r"$\uparrow$", "asc": r"$\downarrow$"}
-    titles = [f"{_latex(cells.titled(column))} {arrows[column.order]}" for column in columns]
+    titles = [f"{_latex(wording.titled(column))} {arrows[column.order]}" for column in columns]
     caption = " ".join([f"{board.title}.", board.rule, *board.notes, *board.verdict])
     lines = [
         r"\begin{table}",

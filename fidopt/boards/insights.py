@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fidopt.boards.board import Analysis
-from fidopt.boards.measuring import case_rows, case_values, finite
-from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, losses_of, places, rank_scores
+from fidopt.boards.measuring import case_rows, case_values, finite, losses_of
+from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, places, rank_scores
 from fidopt.contracts.scoring import Scoring
 
 

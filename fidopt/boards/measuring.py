@@ -1,13 +1,14 @@
 """Takes from a `metrics.json` the few numbers that a board needs."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fidopt.boards.draws import agrees, central_interval, draw_patients, drawn_means
+from fidopt.boards.bootstrap import agrees, central_interval, draw_patients, drawn_means
 from fidopt.contracts.scoring import Column, Scoring
 
 _CASE_ID_KEYS = ("case", "case_id", "id", "name")
@@ -122,3 +123,32 @@ def measure(metrics: Any, scoring: Scoring) -> Measurements:
         seconds=finite(sum(seconds) / len(seconds)) if seconds else None,
         peak_memory_mb=max(memory, default=None),
     )
+
+
+@dataclass(frozen=True)
+class Losses:
+    """One column of a board."""
+
+    overall: np.ndarray
+    """(entries,)"""
+    by_patient: np.ndarray
+    """(entries, patients), with a row of NaN for an entry that lacks a patient."""
+
+    @property
+    def complete(self) -> np.ndarray:
+        return np.isfinite(self.by_patient).all(axis=1) & (self.by_patient.shape[1] > 0)
+
+
+def usual_patients(measured: Sequence[Measurements]) -> list[str]:
+    """The patients on whom most entries were scored, so that one odd entry takes no statistics from the others."""
+    counted = Counter(tuple(entry.patients) for entry in measured if entry.patients)
+    return list(max(counted, key=lambda patients: (counted[patients], len(patients), patients), default=()))
+
+
+def losses_of(measured: Sequence[Measurements], column: Column, patients: list[str]) -> Losses:
+    key, sign = column.key, 1.0 if column.order == "asc" else -1.0
+    by_patient = np.full((len(measured), len(patients)), np.nan)
+    for row, entry in zip(by_patient, measured, strict=True):
+        if key in entry.by_patient and entry.patients == patients:
+            row[:] = entry.by_patient[key]
+    return Losses(sign * np.array([entry.values.get(key, np.nan) for entry in measured]), sign * by_patient)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fidopt.boards import cells
+from fidopt.boards import wording
 from fidopt.boards.insights import structure_means
 from fidopt.boards.measuring import case_values
 from fidopt.boards.wording import distinct_names
@@ -63,7 +63,7 @@ def rank_stability(board: Board) -> Plot | None:
         return None
     names = distinct_names(lines)
     discs = [(rank, row, share) for row, shares in enumerate(board.stability) for rank, share in shares.items()]
-    tips = [(rank, row, f"{names[row]}: rank {rank} in {share:.1%} of the draws") for rank, row, share in discs]
+    tips = [(rank, row, f"{names[row]}: rank {rank} in {share:.1%} of the samples") for rank, row, share in discs]
     diameter = 38 if len(lines) <= 6 else 24
     sizes = [round(diameter * share**0.5, 1) for *_, share in discs]
     marker = {"size": sizes, "color": _ACCENT, "opacity": 0.8, "line": {"width": 0}}
@@ -77,7 +77,7 @@ def rank_stability(board: Board) -> Plot | None:
     }
     last = max(interval[1] for _, interval in ranges)
     axis = _axis("Rank", range=[0.4, last + 0.6], **({"dtick": 1} if last <= 6 else {}))
-    caption = "A disc's area is the share of the draws of patients that gave that rank. The line holds 95 % of them."
+    caption = "A disc's area is the share of bootstrap samples that gave that rank. The line covers 95 % of them."
     return Plot("Rank stability", caption, [bars, _points(tips, marker=marker)], _rows(names) | {"xaxis": axis})
 
 
@@ -91,19 +91,19 @@ def accuracy_against_time(board: Board) -> Plot | None:
     main, traces = board.columns[0], []
     for machine, lines in by_machine.items():
         points = [
-            (line.seconds, line.aggregates[main.key]["mean"], f"{line.name}: {cells.duration(line.seconds)}")
+            (line.seconds, line.aggregates[main.key]["mean"], f"{line.name}: {wording.duration(line.seconds)}")
             for line in lines
         ]
         labels = [_label(line.name) if len(timed) <= _MOST_LABELLED else "" for line in lines]
         style = {"marker": {"size": 9, "opacity": 0.85}, "textposition": "top center", "cliponaxis": False}
         traces.append(_points(points, "markers+text", text=labels, name=_text(machine), **style))
     layout = {
-        "xaxis": _axis("Seconds a case", type="log", dtick="D2", minorloglabels="complete"),
-        "yaxis": _axis(f"{cells.titled(main)} {cells.arrow(main)}"),
+        "xaxis": _axis("Seconds per case", type="log", dtick="D2", minorloglabels="complete"),
+        "yaxis": _axis(f"{wording.titled(main)} {wording.arrow(main)}"),
         "showlegend": len(traces) > 1,
         "height": _HEIGHT,
     }
-    caption = "Times are comparable only within one machine, and so within one colour." * (len(traces) > 1)
+    caption = "Each colour is one machine. Compare times only within a colour." * (len(traces) > 1)
     return Plot("Accuracy against run time", caption or "Only entries that were run here have a time.", traces, layout)
 
 
@@ -112,11 +112,11 @@ def best_over_time(board: Board) -> Plot | None:
         return None
     main = board.columns[0]
     points = [
-        (record.time.isoformat(), record.value, f"{record.name}: {cells.number(record.value, main.decimals)}")
+        (record.time.isoformat(), record.value, f"{record.name}: {wording.number(record.value, main.decimals)}")
         for record in board.records
     ]
     trace = _points(points, "lines+markers", line={"shape": "hv"}, marker={"size": 7})
-    yaxis = _axis(f"{cells.titled(main)} {cells.arrow(main)}")
+    yaxis = _axis(f"{wording.titled(main)} {wording.arrow(main)}")
     layout = {"xaxis": _axis("Submitted (UTC)", type="date"), "yaxis": yaxis, "height": _HEIGHT}
     return Plot("Best score over time", f"Each point improved on the best {main.title} so far.", [trace], layout)
 
@@ -135,8 +135,8 @@ def per_case(entries: Sequence[Entry], column: Column) -> Plot | None:
             look = {"marker": {"color": _ACCENT, "size": 4, "opacity": 0.7}, "line": {"color": _MUTED, "width": 1}}
             points = _points([(value, row, f"{case}: {value:.4g}") for case, value in values.items()])
             traces.append(points | box | look | {"hoveron": "points", "fillcolor": "var(--sunken)"})
-    layout = _rows(names) | {"xaxis": _axis(f"{cells.titled(column)} {cells.arrow(column)}")}
-    caption = "A point is a case. The box holds the middle half of them."
+    layout = _rows(names) | {"xaxis": _axis(f"{wording.titled(column)} {wording.arrow(column)}")}
+    caption = "Each point is a case. The box shows the median and the quartiles."
     return Plot(f"{column.title} by case", caption, traces, layout) if traces else None
 
 
@@ -153,7 +153,7 @@ def per_structure(entries: Sequence[Entry], scoring: Scoring) -> list[Plot]:
 def _heat_map(column: Column, names: list[str], structures: list[str], by_entry: list[dict[str, float]]) -> Plot:
     values = [[found.get(structure) for found in by_entry] for structure in structures]
     tips = [
-        [_text(f"{name}, {structure}: {cells.number(value, 3)}") for name, value in zip(names, row, strict=True)]
+        [_text(f"{name}, {structure}: {wording.number(value, 3)}") for name, value in zip(names, row, strict=True)]
         for structure, row in zip(structures, values, strict=True)
     ]
     trace = {

@@ -1,46 +1,15 @@
 """The ranking schemes, on arrays. Every value here is a loss: lower is better."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from fidopt.boards.draws import agrees, drawn_means, drawn_medians
-from fidopt.boards.measuring import Measurements
-from fidopt.boards.wilcoxon import count_wins
-from fidopt.contracts.scoring import Column, Scheme
+from fidopt.boards.bootstrap import agrees, drawn_means, drawn_medians
+from fidopt.boards.measuring import Losses
+from fidopt.boards.paired_tests import count_wins
+from fidopt.contracts.scoring import Scheme
 
 MOST_TESTED_THEN_RANKED = 50
-
-
-@dataclass(frozen=True)
-class Losses:
-    """One column of a board."""
-
-    overall: np.ndarray
-    """(entries,)"""
-    by_patient: np.ndarray
-    """(entries, patients), with a row of NaN for an entry that lacks a patient."""
-
-    @property
-    def complete(self) -> np.ndarray:
-        return np.isfinite(self.by_patient).all(axis=1) & (self.by_patient.shape[1] > 0)
-
-
-def usual_patients(measured: Sequence[Measurements]) -> list[str]:
-    """The patients on whom most entries were scored, so that one odd entry takes no statistics from the others."""
-    counted = Counter(tuple(entry.patients) for entry in measured if entry.patients)
-    return list(max(counted, key=lambda patients: (counted[patients], len(patients), patients), default=()))
-
-
-def losses_of(measured: Sequence[Measurements], column: Column, patients: list[str]) -> Losses:
-    key, sign = column.key, 1.0 if column.order == "asc" else -1.0
-    by_patient = np.full((len(measured), len(patients)), np.nan)
-    for row, entry in zip(by_patient, measured, strict=True):
-        if key in entry.by_patient and entry.patients == patients:
-            row[:] = entry.by_patient[key]
-    return Losses(sign * np.array([entry.values.get(key, np.nan) for entry in measured]), sign * by_patient)
 
 
 def places(losses: np.ndarray) -> np.ndarray:

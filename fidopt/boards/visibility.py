@@ -1,4 +1,4 @@
-"""The one way out: what someone who may not see the cases learns of a result."""
+"""What a result shows to someone who may not see the cases. Every public page and download goes through here."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ def rounded(value: float, decimals: int) -> float:
 
 
 def coarse(value: float | None) -> float | None:
-    """Two significant digits, since an algorithm could spell out a hidden image in its time or memory."""
+    """Two significant digits, since an algorithm could encode a hidden image in its time or memory."""
     return None if value is None else float(f"{value:.2g}")
 
 

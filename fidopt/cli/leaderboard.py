@@ -16,10 +16,14 @@ Server = Annotated[
     str | None, typer.Option(metavar="URL", help="The server that has the board.", show_default="FIDOPT_URL")
 ]
 Local = Annotated[bool, typer.Option("--local", help="Read results/, even when FIDOPT_URL is set.")]
-Everything = Annotated[bool, typer.Option("--all", help="Rank and test every entry of results/, unofficially.")]
+Everything = Annotated[
+    bool, typer.Option("--all", help="Rank and test every entry in results/. The board is unofficial.")
+]
 Machine = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Whose times to show, of results/.", show_default="the one with most rows"),
+    typer.Option(
+        metavar="NAME", help="Show the run times of this machine's rows.", show_default="the one with most rows"
+    ),
 ]
 
 
@@ -57,15 +61,19 @@ def server_board(target: str, server: str | None, *, wants_local: bool) -> "Boar
 
 
 def _print_board(board: "Board") -> None:
-    from fidopt.boards import cells
+    from fidopt.boards import wording
 
     def row(line: "Line") -> list[str]:
         name = line.name + " (does nothing)" * line.baseline + " (predictions)" * (line.kind == "predictions")
-        means = [cells.number(line.aggregates.get(each.key, {}).get("mean"), each.decimals) for each in board.columns]
-        costs = [cells.number(line.failed_cases, 0), cells.duration(line.seconds), cells.memory(line.peak_memory_mb)]
-        return [str(line.rank or "–"), cells.rank_range(line), name, line.team, *means, *costs]
+        means = [wording.number(line.aggregates.get(each.key, {}).get("mean"), each.decimals) for each in board.columns]
+        costs = [
+            wording.number(line.failed_cases, 0),
+            wording.duration(line.seconds),
+            wording.memory(line.peak_memory_mb),
+        ]
+        return [str(line.rank or "–"), wording.rank_range(line), name, line.team, *means, *costs]
 
-    titles = [f"{cells.titled(column)} {cells.arrow(column)}" for column in board.columns]
+    titles = [f"{wording.titled(column)} {wording.arrow(column)}" for column in board.columns]
     rows = [["Rank", "Range", "Entry", "Team", *titles, "Failed", "Time", "Memory"]]
     rows += map(row, (*board.ranked, *board.unranked))
     filled = [column for column in zip(*rows, strict=True) if set(column[1:]) - {"", "–"}]

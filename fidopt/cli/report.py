@@ -43,8 +43,8 @@ def report(
 def _local_files(found: "LocalBoard", suffix: str) -> dict[str, str]:
     """By the ends of their names."""
     from fidopt.boards import exports
-    from fidopt.boards.comparing import LEADERS
     from fidopt.boards.html import insights_html, report_html
+    from fidopt.boards.paired_tests import LEADERS
 
     board, analysis = found.board, found.analysis
     tables = {"-board.csv": exports.board_csv(board), "-table.tex": exports.board_latex(board)}

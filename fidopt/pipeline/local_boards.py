@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fidopt.boards.board import Analysis, analyse, contenders_of
+from fidopt.boards.board import Analysis, Contender, analyse, contenders_of
 from fidopt.boards.combining import Part, combine, coverage_notes
 from fidopt.boards.design import apart_if_not_open, set_apart, with_design
-from fidopt.boards.selection import Contender
 from fidopt.boards.wording import listed
 from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor, Group
@@ -151,7 +150,7 @@ def _track_board(name: str, track: Group, every_entry: bool) -> Board:
     if not parts:
         raise Refusal(
             f"{results_folder()} has no rows for an official dataset of the track {name} ({listed(track.datasets)}). "
-            "Run a method on one, or give --all to count the datasets that stand apart."
+            "Run a method on one, or give --all to count its unofficial datasets too."
         )
     board = combine(parts, by_method=True)
     notes = (*board.notes, *coverage_notes(len(parts), track))

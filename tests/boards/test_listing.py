@@ -3,8 +3,7 @@ import re
 import pytest
 
 from fidopt.boards.board import build_board
-from fidopt.boards.html import BoardPages
-from fidopt.boards.listing import Listing
+from fidopt.boards.html import BoardPages, Listing
 from tests.support.scores import column, entry_of, metrics_of, scoring_of
 
 

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from scipy import stats
 
 from fidopt.boards.board import analyse, build_board, contenders_of
-from fidopt.boards.draws import draw_patients
+from fidopt.boards.bootstrap import draw_patients
+from fidopt.boards.html import Order
 from fidopt.boards.insights import ranks_by_scheme
-from fidopt.boards.listing import Order
 from fidopt.boards.ranking import places
 from fidopt.contracts.scoring import Column
 from tests.support.scores import column, entry_of, metrics_of, scoring_of
@@ -70,6 +70,17 @@ def test_a_column_that_is_only_shown_may_be_missing():
         [aggregated("A", dice=1), aggregated("B", dice=0, hd95=3)], scoring_of(DICE, shown, method="mean")
     )
     assert [(line.rank, line.ranks.get("hd95")) for line in board.ranked] == [(1, None), (2, 1)]
+
+
+@pytest.mark.parametrize(("failures", "ranked"), [(2, ["broken", "poor"]), (3, ["poor"])])
+def test_an_entry_that_failed_on_every_case_is_not_ranked(failures, ranked):
+    broken = metrics_of(dice=[0.4, 0.4, 0.4])
+    for row in list(broken["case"].values())[:failures]:
+        row["status"] = "failed"
+    board = build_board([entry_of("broken", broken), entry_of("poor", metrics_of(dice=[0.1] * 3))], scoring_of(DICE))
+    assert list(ranks(board)) == ranked
+    assert [line.reason for line in board.unranked] == ["It failed on every case."] * (failures == 3)
+    assert [record.name for record in board.records] == ranked[:1]
 
 
 def test_rounding_changes_no_order():

@@ -9,10 +9,9 @@ from typing import Any
 from sqlalchemy import Row, Select, select
 from sqlalchemy.orm import Session
 
-from fidopt.boards.board import Analysis, analyse
+from fidopt.boards.board import Analysis, Contender, analyse
 from fidopt.boards.design import apart_if_not_open, with_design
 from fidopt.boards.measuring import Measurements, measure
-from fidopt.boards.selection import Contender
 from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.scoring import Scoring

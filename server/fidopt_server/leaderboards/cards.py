@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from fidopt.boards import cells
+from fidopt.boards import wording
 from fidopt.boards.wording import counted
 from fidopt.contracts.boards import Board
 from fidopt_server.accounts.tables import Account
@@ -58,9 +58,9 @@ def phase_card(session: Session, phase: Phase, viewer: Account | None) -> Card:
         address=f"/c/{phase.target}",
         about=" · ".join(filter(None, about)),
         state=state_of(phase),
-        column=f"{cells.titled(main)} {cells.arrow(main)}" if main else "",
+        column=f"{wording.titled(main)} {wording.arrow(main)}" if main else "",
         leaders=tuple(
-            (line.rank, line.name, cells.number(line.aggregates[main.key]["mean"], main.decimals))
+            (line.rank, line.name, wording.number(line.aggregates[main.key]["mean"], main.decimals))
             for line in board.ranked
             if main
         ),

@@ -7,9 +7,9 @@ from markupsafe import Markup
 from sqlalchemy import select
 
 from fidopt.boards.board import Analysis
-from fidopt.boards.comparing import LEADERS
 from fidopt.boards.exports import cases_csv
 from fidopt.boards.html import insights_html, report_html
+from fidopt.boards.paired_tests import LEADERS
 from fidopt.contracts.boards import Entry
 from fidopt_server.challenges.queries import find_phase
 from fidopt_server.challenges.tables import AuditEvent, Phase

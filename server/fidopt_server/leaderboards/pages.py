@@ -11,8 +11,7 @@ from markupsafe import Markup
 from sqlalchemy import select
 
 from fidopt.boards.design import dataset_facts
-from fidopt.boards.html import BoardPages, plotly_script
-from fidopt.boards.listing import Listing, checked
+from fidopt.boards.html import BoardPages, Listing, checked, plotly_script
 from fidopt.boards.wording import counted
 from fidopt.contracts.datasets import Descriptor
 from fidopt_server.cases.tables import CaseSetVersion

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from fidopt.boards import cells
+from fidopt.boards import wording
 from fidopt_server.leaderboards.drawings import Pictures, forget_failed_drawings, list_cases, open_result, pictures_of
 from fidopt_server.leaderboards.tables import Drawing
 from fidopt_server.refusals import NotFound
@@ -36,7 +36,7 @@ def cases(
     if slices := pictures.slices:
         position = slices.start if position is None else min(position, len(slices.slices) - 1)
     context = {"cases": listed, "columns": columns, "place": place, "pictures": pictures, "position": position}
-    return render(request, "leaderboards/cases.html", submission=submission, cells=cells, **context)
+    return render(request, "leaderboards/cases.html", submission=submission, wording=wording, **context)
 
 
 @router.get("/picture")

@@ -1,4 +1,4 @@
-"""Seeded draws of the patients, with replacement."""
+"""The bootstrap: seeded draws of the patients, with replacement."""
 
 import functools
 import hashlib

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fidopt.boards.draws import draw_patients
-from fidopt.boards.wilcoxon import count_wins, holm, one_sided_p_values, patients_needed
+from fidopt.boards.bootstrap import draw_patients
+from fidopt.boards.paired_tests import count_wins, holm, one_sided_p_values, patients_needed
 
 SEEDS = st.integers(0, 2**32)
 
