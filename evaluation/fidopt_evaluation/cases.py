@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from fidopt.contracts.documents import read_data, read_document
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import EVALUATION_FILE, SCORER_VERSION, Evaluation
+from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation
 from fidopt.contracts.runs import Cause
 from fidopt.contracts.tasks import Task
+from fidopt.contracts.versions import SCORER_VERSION, is_later_scorer
 from fidopt.imaging.nifti import naming
 from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation, read_synthetic, read_world_field
 from fidopt_evaluation.truth import Truth
@@ -44,10 +45,10 @@ class Case:
 
 def read_cases(inputs: Path, truth: Path) -> list[Case]:
     evaluation = read_document(Evaluation, truth / EVALUATION_FILE)
-    if evaluation.scorer != SCORER_VERSION:
+    if is_later_scorer(evaluation.scorer):
         raise Refusal(
             f"The cases are set up for scorer {evaluation.scorer}, and this is scorer {SCORER_VERSION}. "
-            "Import them again, so that every entry is scored alike."
+            "Upgrade fidopt on this machine."
         )
     if not evaluation.cases:
         raise Refusal(f"{EVALUATION_FILE} lists no cases.")

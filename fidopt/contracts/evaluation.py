@@ -5,10 +5,9 @@ from typing import Literal
 from fidopt.contracts.documents import Contract
 from fidopt.contracts.scoring import Column, Scoring
 from fidopt.contracts.tasks import Modality, Task
+from fidopt.contracts.versions import SCORER_VERSION
 
 EVALUATION_FILE = "evaluation.yml"
-SCORER_VERSION = "1"
-"""Changes whenever a score can change. A board never mixes two versions."""
 
 Formula = Literal["l2r_hd95", "l2r_tre", "synthrad_ms_ssim"]
 DEFAULT_TOLERANCE = 1.0

@@ -1,0 +1,1 @@
+from tests.support.releases import first_release  # noqa: F401
