@@ -28,7 +28,7 @@ from fidopt.corpus.built import BuiltDataset, is_built, open_dataset
 from fidopt.corpus.demo import build_demo
 from fidopt.imaging.itk import to_itk
 from fidopt.imaging.volumes import open_volume
-from fidopt.pipeline.dataset_runs import RunOptions, run_dataset
+from fidopt.local.run import RunOptions, run_dataset
 from fidopt.pipeline.method_folders import set_up_method
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "catalogue.md"

@@ -17,9 +17,9 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 
 from fidopt.contracts.locations import cache_folder
-from fidopt.pipeline.dataset_scores import export
-from fidopt.pipeline.results import read_results
-from fidopt.pipeline.staging import stage_case
+from fidopt.local.results import read_results
+from fidopt.local.score import export
+from fidopt.pipeline.stage import stage_case
 from tests.support.datasets import build_simulated
 
 CASES = 25

@@ -17,7 +17,7 @@ import docker
 from fidopt.contracts.runs import Limits
 from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.cases import open_cases
-from fidopt.pipeline.running import run_case
+from fidopt.pipeline.run import run_case
 from fidopt.sandbox.base import Program
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt_server.jobs.queueing import enqueue_many

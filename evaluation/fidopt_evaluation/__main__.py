@@ -9,12 +9,14 @@ from pathlib import Path
 from fidopt.contracts.errors import Refusal
 
 ORGANISERS_FAULT = 3
+_STEPS = {"accept": "accept", "score": "score", "draw": "render"}
+"""The module and function behind each step of the command line."""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m fidopt_evaluation", description=__doc__)
-    parser.add_argument("step", choices=["accept", "score", "draw"])
-    step = parser.parse_args().step
+    parser.add_argument("step", choices=list(_STEPS))
+    step = _STEPS[parser.parse_args().step]
     # Cases run in parallel already, and OpenBLAS starts its threads when NumPy is imported.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     folders = [os.environ.get("FIDOPT_INPUT", "/input"), os.environ.get("FIDOPT_OUTPUT", "/output")]

@@ -74,7 +74,7 @@ def build(
     """Build a dataset from its provider's files into FIDOPT_DATA. An interrupted build resumes."""
     from fidopt.corpus.build import build_dataset
     from fidopt.corpus.built import dataset_folder
-    from fidopt.pipeline.alignment import elastix_align
+    from fidopt.local.alignment import elastix_align
 
     split = _split(development)
     built = build_dataset(dataset, source, split=split, record=record, nifti=nifti, align=elastix_align, progress=_say)

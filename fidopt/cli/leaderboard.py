@@ -38,7 +38,7 @@ def leaderboard(
     """Print a board, from a server or from results/."""
     board = server_board(target, server, wants_local=local or every_entry or machine is not None)
     if board is None:
-        from fidopt.pipeline.local_boards import local_board
+        from fidopt.local.boards import local_board
 
         board = local_board(target, every_entry=every_entry, machine=machine).board
     if as_json:

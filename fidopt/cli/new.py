@@ -41,7 +41,7 @@ def new(
 
 
 def _new_algorithm(folder: Path, task: Task, torch: bool) -> list[str]:
-    from fidopt.pipeline.templates import write_algorithm
+    from fidopt.local.templates import write_algorithm
 
     write_algorithm(folder, task, torch=torch)
     return [
@@ -51,7 +51,7 @@ def _new_algorithm(folder: Path, task: Task, torch: bool) -> list[str]:
 
 
 def _new_method(folder: Path, task: Task) -> list[str]:
-    from fidopt.pipeline.templates import write_method
+    from fidopt.local.templates import write_method
 
     write_method(folder, task)
     place = folder.resolve()
@@ -62,7 +62,7 @@ def _new_method(folder: Path, task: Task) -> list[str]:
 
 
 def _new_evaluator(folder: Path) -> list[str]:
-    from fidopt.pipeline.evaluator_template import write_evaluator
+    from fidopt.local.templates import write_evaluator
 
     name = write_evaluator(folder)
     return [f"cd {shlex.quote(str(folder))}", f"docker build -t {name} .", f"fidopt check --evaluator {name}"]

@@ -9,7 +9,7 @@ import typer
 from fidopt.cli.leaderboard import Everything, Local, Machine, Server, Target, server_board
 
 if TYPE_CHECKING:
-    from fidopt.pipeline.local_boards import LocalBoard
+    from fidopt.local.boards import LocalBoard
 
 
 def report(
@@ -32,7 +32,7 @@ def report(
     if board := server_board(target, server, wants_local=local or every_entry or machine is not None):
         files = {page.suffix: report_html(board)}
     else:
-        from fidopt.pipeline.local_boards import local_board
+        from fidopt.local.boards import local_board
 
         files = _local_files(local_board(target, every_entry=every_entry, machine=machine), page.suffix)
     for ending, text in files.items():

@@ -19,7 +19,7 @@ def run(
 ) -> None:
     """Run a method on a dataset's test cases, and write its rows under results/."""
     from fidopt.contracts.methods import find_method
-    from fidopt.pipeline.dataset_runs import RunOptions, run_dataset
+    from fidopt.local.run import RunOptions, run_dataset
 
     options = RunOptions(parse_limits(timeout, memory, threads), gpu, rerun, report)
     with plain_faults():

@@ -20,7 +20,7 @@ def score(
     ] = None,
 ) -> None:
     """Score fields, label maps or images computed elsewhere, and write their rows under results/submitted/."""
-    from fidopt.pipeline.dataset_scores import score_predictions
+    from fidopt.local.score import score_predictions
 
     with plain_faults():
         print_summary(

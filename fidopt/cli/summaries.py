@@ -10,7 +10,7 @@ from fidopt.contracts.errors import Refusal
 
 if TYPE_CHECKING:
     from fidopt.corpus.built import BuiltDataset
-    from fidopt.pipeline.results import Result
+    from fidopt.local.results import Result
 
 _SHOWN_FAILURES = 5
 
@@ -35,7 +35,7 @@ def open_test_cases(name: str) -> "BuiltDataset":
 
 @contextmanager
 def plain_faults() -> Iterator[None]:
-    from fidopt.pipeline.evaluating import EvaluatorFailed
+    from fidopt.pipeline.score import EvaluatorFailed
     from fidopt.sandbox.base import SandboxFault
 
     try:
@@ -53,7 +53,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_summary(result: "Result") -> None:
-    from fidopt.pipeline.results import kept_folder
+    from fidopt.local.results import kept_folder
 
     rows, provenance = result.rows, result.rows.provenance
     print(f"{provenance.method} on {provenance.dataset}")

@@ -22,8 +22,8 @@ def tune(
 ) -> None:
     """Compare a method's settings on a family's development cases, never its test cases."""
     from fidopt.contracts.methods import find_method
-    from fidopt.pipeline import tuning
-    from fidopt.pipeline.dataset_runs import RunOptions
+    from fidopt.local import tune as tuning
+    from fidopt.local.run import RunOptions
 
     options = RunOptions(parse_limits(timeout, memory, threads), gpu, rerun, report)
     with plain_faults():

@@ -13,7 +13,7 @@ from fidopt.contracts.challenges import ChallengeSettings, FileRole
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.organising import Application, ChallengeStatus
 from fidopt.contracts.uploads import UploadKind
-from fidopt.pipeline.scratch import scratch_folder
+from fidopt.pipeline.files import scratch_folder
 
 Report = Callable[[str], None]
 

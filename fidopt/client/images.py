@@ -7,7 +7,7 @@ from fidopt.client.connection import Connection
 from fidopt.client.uploading import Destination, Transfer, begin_transfer, files_of
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.uploads import UploadKind, UploadLimits
-from fidopt.pipeline.scratch import scratch_folder
+from fidopt.pipeline.files import scratch_folder
 
 
 def begin_image(

@@ -25,7 +25,7 @@ from fidopt.contracts.submissions import (
     split_target,
 )
 from fidopt.contracts.uploads import UploadKind, UploadStatus
-from fidopt.pipeline.scratch import scratch_folder
+from fidopt.pipeline.files import scratch_folder
 
 STORED = "stored:"
 """Before an upload's id, in place of an image or a model."""

@@ -1,1 +1,1 @@
-"""Stages cases, runs a method on them, and has the outputs accepted and scored."""
+"""The steps that the command line and the server share: stage a case, run it, accept its outputs and score them."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fidopt.contracts.documents import write_document
+from fidopt.contracts.files import link_or_copy
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import link_or_copy
 from fidopt.sandbox.trees import open_to_all
 
 _TERMINOLOGY_FILE = "terminology.json"
@@ -22,7 +22,7 @@ class Atlases:
 def write_atlases(development: Cases, folder: Path) -> Atlases:
     from fidopt.imaging.nifti import write_nifti
     from fidopt.imaging.volumes import open_volume
-    from fidopt.pipeline.staging import open_level
+    from fidopt.pipeline.stage import open_level
 
     read = open_level if development.case_set.large else open_volume
     write_document(folder / _TERMINOLOGY_FILE, development.evaluation.labels)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import task_interface
 from fidopt.contracts.methods import find_method
 from fidopt.contracts.runs import Limits
@@ -15,10 +16,10 @@ from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.volumes import open_volume
 from fidopt.pipeline.algorithms import Algorithm, prepare_method
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import checksum_of, files_under, link_or_copy
+from fidopt.pipeline.files import checksum_of, files_under
 from fidopt.pipeline.method_folders import method_checksum
-from fidopt.pipeline.running import run_staged
-from fidopt.pipeline.staging import write_description
+from fidopt.pipeline.run import run_staged
+from fidopt.pipeline.stage import write_description
 from fidopt.sandbox.base import Cancelled, Sandbox
 
 _LIMITS = Limits(memory_mb=16384)

@@ -9,12 +9,12 @@ from fidopt.contracts.acceptance import AcceptItem, AcceptRequest
 from fidopt.contracts.case_sets import CASE_SET_FILE, CaseEntry, CaseSet
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import Interface, Socket
 from fidopt.contracts.runs import Failure
-from fidopt.pipeline.accepting import run_accept
+from fidopt.pipeline.accept import run_accept
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import checksum_of, files_under, link_or_copy, visible_entries
-from fidopt.pipeline.outputs import output_files
+from fidopt.pipeline.files import checksum_of, files_under, output_files, visible_entries
 from fidopt.pipeline.prediction_files import unpack_zip
 from fidopt.sandbox.base import Cancelled, Sandbox
 

@@ -15,8 +15,9 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import is_litter, link_or_copy
 from fidopt.contracts.interfaces import INPUTS_FILE
-from fidopt.pipeline.files import files_under, is_litter, link_or_copy
+from fidopt.pipeline.files import files_under
 
 MOST_FILES = 100_000
 MOST_BYTES = 64 * 2**30

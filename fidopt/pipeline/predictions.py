@@ -8,9 +8,10 @@ from pathlib import Path
 from fidopt.contracts.acceptance import ZFP_FIELD
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import is_litter, link_or_copy
 from fidopt.contracts.interfaces import task_interface
 from fidopt.contracts.tasks import Task, case_file_name
-from fidopt.pipeline.files import is_litter, link_or_copy, visible_entries
+from fidopt.pipeline.files import visible_entries
 
 TERMINOLOGY_FILE = "terminology.json"
 

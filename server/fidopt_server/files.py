@@ -8,7 +8,7 @@ from pathlib import Path
 import obstore
 from obstore.store import LocalStore, S3Store
 
-from fidopt.pipeline.tars import pack_folder, unpack_folder
+from fidopt.pipeline.files import pack_folder, unpack_folder
 from fidopt_server.settings import ServerSettings
 
 _BLOCK_BYTES = 4 << 20

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from fidopt.contracts.errors import Refusal
-from fidopt.pipeline.local_boards import local_board
+from fidopt.local.boards import local_board
 from tests.support.commands import fidopt
 from tests.support.datasets import build_simulated
 from tests.support.scores import metrics_of

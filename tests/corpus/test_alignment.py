@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 from fidopt.imaging.itk import to_itk
 from fidopt.imaging.landmarks import read_landmarks
 from fidopt.imaging.volumes import open_volume
-from fidopt.pipeline.alignment import elastix_align
+from fidopt.local.alignment import elastix_align
 from tests.support.datasets import SHIFT, write_dataset
 
 

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from fidopt.contracts.errors import Refusal
-from fidopt.pipeline.tars import unpack_upload
+from fidopt.pipeline.files import unpack_upload
 
 
 def archive_of(path, *members):

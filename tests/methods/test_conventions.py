@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.itk import to_itk
-from fidopt.pipeline.check.conventions import judge_field
-from fidopt.pipeline.check.registration import SHIFTS
+from fidopt.local.check.conventions import judge_field
+from fidopt.local.check.registration import SHIFTS
 from fidopt.pipeline.simulated.phantom import Phantom, phantom_grid
 
 

@@ -10,11 +10,11 @@ from fidopt.contracts.tasks import CaseDescription, Task
 from fidopt.corpus.export import export_cases
 from fidopt.imaging.landmarks import read_landmarks
 from fidopt.pipeline.cases import Cases, open_cases
-from fidopt.pipeline.evaluating import evaluate
 from fidopt.pipeline.files import files_under
-from fidopt.pipeline.references import reference_outputs
+from fidopt.pipeline.score import evaluate
 from fidopt.pipeline.simulated import simulate_cases
-from fidopt.pipeline.staging import stage_case
+from fidopt.pipeline.stage import stage_case
+from fidopt.pipeline.trials import reference_outputs
 from fidopt.sandbox.choice import choose_sandbox
 from tests.support.datasets import build_simulated
 

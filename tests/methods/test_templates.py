@@ -13,9 +13,9 @@ import pytest
 from fidopt.contracts.locations import shipped
 from fidopt.contracts.methods import Method, find_method
 from fidopt.contracts.tasks import Task
-from fidopt.pipeline.check.checking import CheckOptions, check_method
+from fidopt.local.check.checking import CheckOptions, check_method
+from fidopt.local.templates import write_algorithm, write_method
 from fidopt.pipeline.method_folders import set_up_method
-from fidopt.pipeline.templates import write_algorithm, write_method
 from fidopt.sandbox.own_image import ensure_base_image
 from tests.conftest import ROOT
 from tests.support.commands import fidopt, refused

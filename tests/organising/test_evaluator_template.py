@@ -3,9 +3,9 @@ import json
 import pytest
 import SimpleITK as sitk
 
-from fidopt.pipeline.check.checking import CheckOptions
-from fidopt.pipeline.evaluator_check import check_evaluator
-from fidopt.pipeline.evaluator_template import write_evaluator
+from fidopt.local.check.checking import CheckOptions
+from fidopt.local.check_evaluator import check_evaluator
+from fidopt.local.templates import write_evaluator
 from tests.support.commands import fidopt
 from tests.support.datasets import build_simulated
 from tests.support.grand_challenge import build_on

@@ -7,7 +7,7 @@ import pytest
 
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import write_nifti
-from fidopt.pipeline.column_checks import order_problems
+from fidopt.pipeline.trials import order_problems
 from tests.organising.programs import write_challenge
 from tests.support.commands import fidopt
 from tests.support.datasets import GRID, SHIFT, build_simulated

@@ -6,7 +6,7 @@ import SimpleITK as sitk
 
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.itk import from_itk, to_itk
-from fidopt.pipeline.alignment import elastix_align, fit_matrix
+from fidopt.local.alignment import elastix_align, fit_matrix
 from tests.support.datasets import GRID, phantom
 from tests.support.grids import random_grid
 

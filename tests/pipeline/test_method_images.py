@@ -6,10 +6,10 @@ import pytest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import METHOD_LABEL, find_method
 from fidopt.contracts.runs import Limits
+from fidopt.local.run import RunOptions, run_dataset
+from fidopt.local.score import export
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm
-from fidopt.pipeline.dataset_runs import RunOptions, run_dataset
-from fidopt.pipeline.dataset_scores import export
-from fidopt.pipeline.running import run_case
+from fidopt.pipeline.run import run_case
 from fidopt.sandbox.containers import DockerSandbox
 from tests.support.commands import fidopt
 from tests.support.datasets import build_simulated

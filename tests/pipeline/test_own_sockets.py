@@ -8,13 +8,13 @@ import SimpleITK as sitk
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import Interface, Socket
 from fidopt.contracts.runs import Limits
-from fidopt.pipeline.accepting import accept_outputs
+from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.cases import open_cases
-from fidopt.pipeline.evaluating import EvaluatorFailed, evaluate, evaluate_predictions
 from fidopt.pipeline.files import files_under
 from fidopt.pipeline.own_cases import import_cases
-from fidopt.pipeline.running import run_case
+from fidopt.pipeline.run import run_case
+from fidopt.pipeline.score import EvaluatorFailed, evaluate, evaluate_predictions
 
 SCAN = Socket(slug="generic-medical-image", kind="image", relative_path="")
 CT = Socket(slug="ct", kind="image", relative_path="images/ct")

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from fidopt.imaging.nifti import read_nifti
-from fidopt.pipeline.accepting import accept_outputs
-from fidopt.pipeline.dataset_scores import export
-from fidopt.pipeline.evaluating import draw_cases, evaluate
-from fidopt.pipeline.references import reference_outputs
+from fidopt.local.score import export
+from fidopt.pipeline.accept import accept_outputs
+from fidopt.pipeline.score import evaluate, render_cases
+from fidopt.pipeline.trials import reference_outputs
 from tests.support.datasets import SHIFT, build_simulated
 
 
@@ -46,6 +46,6 @@ def test_synthesis(workspace, scored):
 
 def test_drawing(workspace, sandbox):
     cases = export(build_simulated("segmentation", cases=1), workspace / "truth")
-    drawn = draw_cases(sandbox, cases, reference_outputs(cases, "perfect", workspace / "perfect"), workspace / "draw")
+    drawn = render_cases(sandbox, cases, reference_outputs(cases, "perfect", workspace / "perfect"), workspace / "draw")
     assert "case_00" in (drawn / "slices.json").read_text()
     assert next(drawn.rglob("*.png")).read_bytes().startswith(b"\x89PNG")

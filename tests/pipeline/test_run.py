@@ -12,9 +12,8 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import find_method
 from fidopt.contracts.runs import Limits
 from fidopt.corpus.build import build_dataset
-from fidopt.pipeline import dataset_runs
-from fidopt.pipeline.dataset_runs import RunOptions, run_dataset
-from fidopt.pipeline.results import read_results
+from fidopt.local.results import read_results
+from fidopt.local.run import RunOptions, run_dataset
 from tests.support.commands import fidopt, refused
 from tests.support.datasets import build_simulated, write_case
 from tests.support.waiting import wait_for
@@ -94,7 +93,7 @@ def test_a_killed_run_resumes_with_its_finished_cases(workspace, add_method):
 
 
 def test_a_case_runs_again_only_when_its_result_could_differ(workspace, add_method, monkeypatch):
-    monkeypatch.setattr(dataset_runs, "score_outputs", lambda *arguments: None)
+    monkeypatch.setattr("fidopt.local.run.score_outputs", lambda *arguments: None)
     dataset = build_simulated("synthesis", cases=2)
     calls = workspace / "calls"
     script = by_turn(calls, "exit 1", COPY, "exit 1")

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from fidopt.contracts.errors import Refusal
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.itk import to_itk
-from fidopt.pipeline.dataset_scores import score_predictions
+from fidopt.local.score import score_predictions
 from tests.support.commands import fidopt
 from tests.support.datasets import GRID, SHIFT, build_simulated
 

@@ -13,12 +13,12 @@ from fidopt.contracts.methods import Method, find_method
 from fidopt.contracts.runs import Limits
 from fidopt.corpus.build import build_dataset
 from fidopt.corpus.built import open_dataset
+from fidopt.local.score import export
 from fidopt.pipeline.algorithms import Algorithm, prepare_method
 from fidopt.pipeline.atlases import write_atlases
-from fidopt.pipeline.dataset_scores import export
 from fidopt.pipeline.files import files_under
-from fidopt.pipeline.running import run_case
-from fidopt.pipeline.staging import stage_case
+from fidopt.pipeline.run import run_case
+from fidopt.pipeline.stage import stage_case
 from fidopt.sandbox.base import Program
 from tests.support.datasets import build_simulated
 

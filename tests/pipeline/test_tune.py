@@ -4,9 +4,9 @@ import pytest
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import find_method
-from fidopt.pipeline.dataset_runs import RunOptions
-from fidopt.pipeline.results import read_results
-from fidopt.pipeline.tuning import parse_trials, tune
+from fidopt.local.results import read_results
+from fidopt.local.run import RunOptions
+from fidopt.local.tune import parse_trials, tune
 from tests.support.commands import fidopt
 from tests.support.datasets import build_simulated
 

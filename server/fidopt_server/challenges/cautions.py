@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from fidopt.boards.visibility import single_case_paths
 from fidopt.contracts.challenges import PhaseSettings
-from fidopt.pipeline.column_checks import ties_with_nothing
+from fidopt.pipeline.trials import ties_with_nothing
 from fidopt_server.challenges.imports import find_import, try_out_source
 from fidopt_server.challenges.readiness import examples_of
 from fidopt_server.challenges.tables import CaseImport, Edition, EditionState, Phase

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import PhaseSettings
 from fidopt.contracts.errors import Refusal
-from fidopt.pipeline.column_checks import number_paths
+from fidopt.pipeline.trials import number_paths
 from fidopt_server.accounts.tables import Account
 from fidopt_server.challenges.applying import Uploads, edit_challenge, retry_failures
 from fidopt_server.challenges.cautions import DETAILS_WARNING

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import FILE_SETTINGS, FileRole, PhaseSettings
 from fidopt.contracts.evaluation import SCORER_VERSION
-from fidopt.pipeline.column_checks import order_problems, path_problems
+from fidopt.pipeline.trials import order_problems, path_problems
 from fidopt_server.challenges.imports import find_import, hidden_source
 from fidopt_server.challenges.tables import Edition, EditionState, Phase, PhaseFile
 from fidopt_server.jobs.status import why_no_worker

@@ -11,11 +11,10 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import Interface
 from fidopt.contracts.uploads import UploadKind
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.evaluating import EvaluatorFailed
 from fidopt.pipeline.files import checksum_of
 from fidopt.pipeline.own_cases import import_cases
-from fidopt.pipeline.references import reference_outputs
-from fidopt.pipeline.samples import sample_outputs
+from fidopt.pipeline.score import EvaluatorFailed
+from fidopt.pipeline.trials import reference_outputs, sample_outputs
 from fidopt_server.cases.versions import store_case_set
 from fidopt_server.challenges.editions import CHECK_EDITION
 from fidopt_server.challenges.files import VERIFY_FILE

@@ -53,7 +53,7 @@ def _write_archive(case_set: Path, public_ids: dict[str, str], with_truth: bool,
     from fidopt.pipeline.algorithms import Algorithm
     from fidopt.pipeline.cases import open_cases
     from fidopt.pipeline.predictions import TERMINOLOGY_FILE
-    from fidopt.pipeline.staging import stage_case
+    from fidopt.pipeline.stage import stage_case
     from fidopt.sandbox.base import Program
 
     cases, staged = open_cases(case_set), path.with_name("staged")

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from fidopt.contracts.documents import read_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.slices import SLICES_FILE, CaseSlices, Slices
-from fidopt.pipeline.evaluating import EvaluatorFailed, draw_cases
+from fidopt.pipeline.score import EvaluatorFailed, render_cases
 from fidopt_server.jobs.kinds import JobKind
 from fidopt_server.jobs.tables import Fault, Job
 from fidopt_server.leaderboards.drawings import DRAW, cases_of_result
@@ -33,7 +33,7 @@ def draw(attempt: Attempt) -> dict[str, CaseSlices]:
     if version is None or not outputs:
         return {}
     try:
-        folder = draw_cases(attempt.sandbox, attempt.cases(version.id), outputs, attempt.folder / "draw")
+        folder = render_cases(attempt.sandbox, attempt.cases(version.id), outputs, attempt.folder / "draw")
     except EvaluatorFailed as failed:
         raise Refusal(failed.last_line) from None
     drawn = {}

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.runs import Failure
-from fidopt.pipeline.accepting import accept_outputs
+from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.predictions import find_predictions, find_terminology, lay_out_predictions
 from fidopt_server.cases.tables import CaseSetVersion

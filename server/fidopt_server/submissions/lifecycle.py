@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.licences import method_standing
-from fidopt.pipeline.evaluating import EVALUATOR_LIMITS
+from fidopt.pipeline.score import EVALUATOR_LIMITS
 from fidopt_server.cases.tables import CaseSetVersion
 from fidopt_server.challenges.tables import Edition, Phase
 from fidopt_server.database.base import now

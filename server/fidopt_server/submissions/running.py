@@ -11,7 +11,7 @@ from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import ChosenMethod, Method, find_method
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
-from fidopt.pipeline.running import run_case
+from fidopt.pipeline.run import run_case
 from fidopt_server.cases.tables import CaseSetVersion
 from fidopt_server.jobs.kinds import JobFailed
 from fidopt_server.jobs.queueing import enqueue_many, offer_next

@@ -12,8 +12,8 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import SCORER_VERSION
 from fidopt.contracts.runs import Cause, Outcome
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.evaluating import EvaluatorFailed, evaluate, evaluate_predictions
 from fidopt.pipeline.geometry import geometry_method, segment_both
+from fidopt.pipeline.score import EvaluatorFailed, evaluate, evaluate_predictions
 from fidopt.sandbox.base import Program
 from fidopt_server.challenges.queries import mark_board_stale
 from fidopt_server.challenges.tables import Edition, Phase

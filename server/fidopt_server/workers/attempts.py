@@ -11,7 +11,7 @@ from pathlib import Path
 from fidopt.contracts.errors import Refusal
 from fidopt.pipeline.atlases import Atlases, write_atlases
 from fidopt.pipeline.cases import Cases, open_cases
-from fidopt.pipeline.tars import unpack_upload
+from fidopt.pipeline.files import unpack_upload
 from fidopt.sandbox.base import Sandbox
 from fidopt_server.cases.tables import CaseSetVersion
 from fidopt_server.jobs.queueing import attempt_prefix

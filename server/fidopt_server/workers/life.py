@@ -13,7 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
-from fidopt.pipeline.hardware import describe_hardware
+from fidopt.local.results import describe_hardware
 from fidopt.sandbox.base import SandboxFault
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt_server.chores import Chore, doing_chores

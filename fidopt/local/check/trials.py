@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fidopt.contracts.runs import Cause, Failure, Limits
-from fidopt.pipeline.accepting import accept_outputs
+from fidopt.local.check.verdicts import Verdict
+from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.check.verdicts import Verdict
-from fidopt.pipeline.running import run_case
+from fidopt.pipeline.run import run_case
 from fidopt.sandbox.base import Sandbox
 
 _SHOWN_LINES = 15

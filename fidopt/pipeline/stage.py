@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import INPUTS_FILE, Socket
 from fidopt.contracts.jobs import SocketValue, describe_values, new_pk
 from fidopt.contracts.methods import Method
@@ -16,7 +17,7 @@ from fidopt.imaging.ome_zarr import open_store, store_grids
 from fidopt.imaging.volumes import open_volume
 from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import link_or_copy, read_json_value
+from fidopt.pipeline.files import read_json_value
 
 _NIFTI_LONGEST_SIDE = 2**15 - 1
 # A level is read whole, and an uploaded image chooses its own `max_voxels`.

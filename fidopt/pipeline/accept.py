@@ -5,13 +5,13 @@ from pathlib import Path
 
 from fidopt.contracts.acceptance import ACCEPT_FILE, ACCEPTED_FILE, Accepted, AcceptItem, AcceptRequest, Geometry
 from fidopt.contracts.documents import read_document
+from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.runs import Failure
 from fidopt.contracts.tasks import Task
 from fidopt.imaging.nifti import read_header
 from fidopt.imaging.ome_zarr import store_grids
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.evaluating import EVALUATOR_LIMITS, our_evaluator, run_evaluator
-from fidopt.pipeline.files import link_or_copy
+from fidopt.pipeline.score import EVALUATOR_LIMITS, our_evaluator, run_evaluator
 from fidopt.sandbox.base import Cancelled, Sandbox
 
 

@@ -13,14 +13,14 @@ from fidopt.contracts.runs import Limits
 from fidopt.contracts.tasks import CaseDescription, Modality, Task
 from fidopt.corpus.built import BuiltDataset, built_names, open_dataset
 from fidopt.corpus.export import export_cases
+from fidopt.local.check.registration import check_pairs, real_pair, simulated_pairs
+from fidopt.local.check.scores import check_scores
+from fidopt.local.check.trials import Trial
+from fidopt.local.check.verdicts import Verdict
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
 from fidopt.pipeline.atlases import write_atlases
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.check.registration import check_pairs, real_pair, simulated_pairs
-from fidopt.pipeline.check.scores import check_scores
-from fidopt.pipeline.check.trials import Trial
-from fidopt.pipeline.check.verdicts import Verdict
-from fidopt.pipeline.scratch import scratch_folder
+from fidopt.pipeline.files import scratch_folder
 from fidopt.pipeline.simulated.tasks import Likeness, simulate_task
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox

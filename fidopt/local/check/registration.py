@@ -15,13 +15,13 @@ from fidopt.contracts.tasks import CaseDescription, Task
 from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.nifti import read_nifti
 from fidopt.imaging.volumes import open_volume
+from fidopt.local.check.conventions import judge_field
+from fidopt.local.check.trials import Trial
+from fidopt.local.check.verdicts import Verdict
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.check.conventions import judge_field
-from fidopt.pipeline.check.trials import Trial
-from fidopt.pipeline.check.verdicts import Verdict
 from fidopt.pipeline.simulated.phantom import Phantom, Points, image_of, phantom_grid, voxel_centres
 from fidopt.pipeline.simulated.tasks import Likeness, write_cases
-from fidopt.pipeline.staging import open_level
+from fidopt.pipeline.stage import open_level
 
 SHIFTS = {2: np.array([2.0, 6.5]), 3: np.array([2.0, 3.5, -5.0])}
 

@@ -16,11 +16,11 @@ from fidopt.contracts.rows import Provenance, Rows
 from fidopt.contracts.runs import Failure, Outcome
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.export import export_cases
+from fidopt.local.results import SUBMITTED, Result, rows_path, write_result
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.evaluating import evaluate
+from fidopt.pipeline.files import scratch_folder
 from fidopt.pipeline.predictions import TERMINOLOGY_FILE, find_predictions, find_terminology, lay_out_predictions
-from fidopt.pipeline.results import SUBMITTED, Result, rows_path, write_result
-from fidopt.pipeline.scratch import scratch_folder
+from fidopt.pipeline.score import evaluate
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
 
@@ -104,7 +104,7 @@ def score_predictions(
         outputs = lay_out_predictions(files, task, terminology, scratch / "predictions")
         outcomes: dict[str, Outcome] = {}
         if voxels or any(file.is_dir() for file in files.values()):
-            from fidopt.pipeline.accepting import accept_outputs
+            from fidopt.pipeline.accept import accept_outputs
 
             accepted = accept_outputs(sandbox, cases, outputs, scratch / "acceptance", voxels=voxels)
             outputs = {case_id: item for case_id, item in accepted.items() if isinstance(item, Path)}

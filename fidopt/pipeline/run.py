@@ -8,8 +8,8 @@ from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.atlases import link_atlases
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.outputs import describe_missing, output_files
-from fidopt.pipeline.staging import stage_case
+from fidopt.pipeline.files import describe_missing, output_files
+from fidopt.pipeline.stage import stage_case
 from fidopt.sandbox.base import Cancelled, Sandbox
 
 

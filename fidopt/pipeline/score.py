@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import INPUTS_FILE, Socket
 from fidopt.contracts.jobs import METRICS_FILE, PREDICTIONS_FILE, Job, SocketValue, describe_job, new_pk
 from fidopt.contracts.runs import Cause, Limits, Outcome
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import link_or_copy, read_json_value
-from fidopt.pipeline.outputs import output_files
+from fidopt.pipeline.files import output_files, read_json_value
 from fidopt.sandbox.base import Cancelled, Program, Sandbox
 from fidopt.sandbox.logs import last_line
 
@@ -82,7 +82,7 @@ def evaluate_predictions(
     return _read_metrics(folder)
 
 
-def draw_cases(sandbox: Sandbox, cases: Cases, outputs: Mapping[str, Path], folder: Path) -> Path:
+def render_cases(sandbox: Sandbox, cases: Cases, outputs: Mapping[str, Path], folder: Path) -> Path:
     """The folder with `slices.json` and its pictures."""
     _stage_jobs(cases, outputs, {}, folder / "input")
     run_evaluator(sandbox, our_evaluator(sandbox, "draw"), folder, EVALUATOR_LIMITS, truth=cases.folder)

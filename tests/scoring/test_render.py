@@ -4,7 +4,7 @@ from PIL import Image, ImageColor
 from fidopt.contracts.documents import read_document
 from fidopt.contracts.slices import SLICES_FILE, Slices
 from fidopt.imaging.geometry import Volume
-from fidopt_evaluation.draw import draw
+from fidopt_evaluation.render import render
 from tests.scoring.trials import Trial
 from tests.support.grids import plain_grid, restored
 
@@ -14,7 +14,7 @@ IMAGE = Volume(np.random.default_rng(0).uniform(0, 100, GRID.shape), GRID)
 
 def drawn(trial, task, **settings):
     """For each case, its description and a function from a slice, a panel and a meaning to the marked pixels."""
-    draw(*trial.prepare(task, **settings))
+    render(*trial.prepare(task, **settings))
 
     def marks_of(case):
         def marks(place, panel, meaning):

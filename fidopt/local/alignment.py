@@ -14,8 +14,8 @@ from fidopt.contracts.tasks import CaseDescription, Task
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import read_nifti, write_nifti
 from fidopt.pipeline.algorithms import prepare_method
-from fidopt.pipeline.scratch import scratch_folder
-from fidopt.pipeline.staging import write_description
+from fidopt.pipeline.files import scratch_folder
+from fidopt.pipeline.stage import write_description
 from fidopt.sandbox.choice import choose_sandbox
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fidopt.imaging.geometry import Grid
-from fidopt.pipeline.check.verdicts import Diagnosis, Verdict
+from fidopt.local.check.verdicts import Diagnosis, Verdict
 from fidopt.pipeline.simulated.phantom import Points
 
 TOLERANCE = 0.25

@@ -12,11 +12,11 @@ from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.otsu import otsu_body
 from fidopt.imaging.volumes import open_volume
+from fidopt.local.check.trials import Trial
+from fidopt.local.check.verdicts import Verdict
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.check.trials import Trial
-from fidopt.pipeline.check.verdicts import Verdict
-from fidopt.pipeline.evaluating import evaluate
-from fidopt.pipeline.staging import open_level
+from fidopt.pipeline.score import evaluate
+from fidopt.pipeline.stage import open_level
 
 _SIMULATED = (
     "The output is valid. The case is simulated, so its scores prove nothing: add --on DATASET CASE for a real one."

@@ -14,8 +14,8 @@ from fidopt.contracts.evaluation import default_scoring
 from fidopt.contracts.methods import NAME_PATTERN, ChosenMethod
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.catalogue import load_families
-from fidopt.pipeline.dataset_runs import RunOptions, Trial, open_development, run_dataset
-from fidopt.pipeline.dataset_scores import Progress
+from fidopt.local.run import RunOptions, Trial, open_development, run_dataset
+from fidopt.local.score import Progress
 
 
 @dataclass(frozen=True)

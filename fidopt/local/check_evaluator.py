@@ -10,21 +10,18 @@ from fidopt.boards.measuring import look_up
 from fidopt.contracts.challenges import CHALLENGE_FILE, CaseSource, ChallengeSettings, FileRole, PhaseSettings
 from fidopt.contracts.documents import read_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import link_or_copy
 from fidopt.corpus.built import open_dataset
 from fidopt.corpus.export import export_cases
+from fidopt.local.check.checking import CheckOptions
+from fidopt.local.check.verdicts import Verdict
+from fidopt.local.templates import write_evaluator
 from fidopt.pipeline.algorithms import image_algorithm
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.check.checking import CheckOptions
-from fidopt.pipeline.check.verdicts import Verdict
-from fidopt.pipeline.column_checks import number_paths, order_problems, path_problems
-from fidopt.pipeline.evaluating import EvaluatorFailed, evaluate, evaluate_predictions
-from fidopt.pipeline.evaluator_template import write_evaluator
-from fidopt.pipeline.files import link_or_copy
+from fidopt.pipeline.files import scratch_folder, unpack_upload
 from fidopt.pipeline.own_cases import import_cases
-from fidopt.pipeline.references import reference_outputs
-from fidopt.pipeline.samples import sample_outputs
-from fidopt.pipeline.scratch import scratch_folder
-from fidopt.pipeline.tars import unpack_upload
+from fidopt.pipeline.score import EvaluatorFailed, evaluate, evaluate_predictions
+from fidopt.pipeline.trials import number_paths, order_problems, path_problems, reference_outputs, sample_outputs
 from fidopt.sandbox.base import Program, Sandbox
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt.sandbox.processes import ProcessSandbox

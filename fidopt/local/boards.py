@@ -18,7 +18,7 @@ from fidopt.contracts.methods import method_folders, read_method
 from fidopt.contracts.rows import Hardware
 from fidopt.corpus.built import is_built, open_dataset
 from fidopt.corpus.catalogue import described_folders, load_descriptor, load_tracks
-from fidopt.pipeline.results import SUBMITTED, Result, read_results
+from fidopt.local.results import SUBMITTED, Result, read_results
 
 _EVERY_ENTRY = "Every entry is ranked and tested, variants and methods under other licences included."
 

@@ -1,4 +1,4 @@
-"""`draw`: pictures of each job's result, slice by slice, and `slices.json`, which lists them."""
+"""The `draw` step: pictures of each job's result, slice by slice, and `slices.json`, which lists them."""
 
 from pathlib import Path
 
@@ -21,14 +21,14 @@ _SCENES = {
 _GAP = 4
 
 
-def draw(inputs: Path, output: Path, truth: Path) -> None:
+def render(inputs: Path, output: Path, truth: Path) -> None:
     cases = [case for case in read_cases(inputs, truth) if case.job]
     folders = {case.truth.case.id: output / str(number) for number, case in enumerate(cases)}
-    drawn = for_each_case(lambda case: _draw_case(case, folders[case.truth.case.id]), cases)
+    drawn = for_each_case(lambda case: _render_case(case, folders[case.truth.case.id]), cases)
     write_document(output / SLICES_FILE, Slices(cases=drawn))
 
 
-def _draw_case(case: Case, folder: Path) -> CaseSlices:
+def _render_case(case: Case, folder: Path) -> CaseSlices:
     try:
         prediction, error = case.read_prediction(), None
     except BadOutput as bad:

@@ -1,0 +1,1 @@
+"""One machine's work: running, scoring, tuning and checking methods, and the results under `results/`."""

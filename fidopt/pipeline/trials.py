@@ -1,0 +1,182 @@
+"""An evaluator's trial: it scores submissions whose order is known, and a phase's columns are checked against that."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fidopt.boards.measuring import case_values, finite, look_up
+from fidopt.contracts.documents import suggest, write_document
+from fidopt.contracts.errors import Refusal
+from fidopt.contracts.interfaces import Interface
+from fidopt.contracts.scoring import Column, Scoring
+from fidopt.contracts.tasks import Task
+from fidopt.imaging.geometry import Grid, Volume
+from fidopt.imaging.landmarks import read_landmarks
+from fidopt.imaging.nifti import write_nifti
+from fidopt.imaging.volumes import open_volume
+from fidopt.pipeline.cases import Cases
+from fidopt.pipeline.own_cases import import_cases
+from fidopt.pipeline.predictions import TERMINOLOGY_FILE
+from fidopt.pipeline.stage import open_level
+from fidopt.sandbox.base import Cancelled, Sandbox
+
+_SHOWN_PATHS = 60
+_DEEPEST = 8
+_WORSE = {"nothing": "a do-nothing submission", "incomplete": "an incomplete submission"}
+# A field that moves nothing is as smooth as can be, and an empty map has no false positive.
+_BEST_WHEN_IDLE = ("sdlogj", "folding", "ndv", "non_rigidity", "false_positives")
+
+
+def path_problems(scoring: Scoring, examples: Sequence[Any]) -> list[str]:
+    """The paths at which none of these `metrics.json` documents has a number, and those at which they have."""
+    existing = list(islice(number_paths(examples[0]), 2000)) if examples else []
+    problems = [
+        f'{field}.{key}: metrics.json has no number at "{path}".{suggest(path, existing)}'
+        for field, column in _fields(scoring)
+        for key, path in (("path", column.path), ("error_path", column.error_path))
+        if examples and path and all(finite(look_up(example, path)) is None for example in examples)
+    ]
+    if problems:
+        more = f" and {len(existing) - _SHOWN_PATHS} more" * (len(existing) > _SHOWN_PATHS)
+        problems[-1] += f" The paths that exist: {', '.join(existing[:_SHOWN_PATHS]) or 'none'}{more}."
+    return problems + [
+        f'{field}.case_path: metrics.json has no case\'s number at "{column.case_path}". Correct it, or remove it.'
+        for field, column in _fields(scoring)
+        if examples and column.case_path and not any(_has_cases(example, column) for example in examples)
+    ]
+
+
+def number_paths(document: Any, prefix: tuple[str, ...] = ()) -> Iterator[str]:
+    """Means first: those are what a board usually shows."""
+    if isinstance(document, dict) and len(prefix) < _DEEPEST:
+        for key in sorted(document, key=lambda key: key not in ("aggregates", "mean")):
+            if "." not in key and (prefix or key != "case"):
+                yield from number_paths(document[key], (*prefix, key))
+    elif finite(document) is not None:
+        yield ".".join(prefix)
+
+
+def _has_cases(example: Any, column: Column) -> bool:
+    return any(value is not None for _, value in case_values(example, column).values())
+
+
+def _fields(scoring: Scoring) -> list[tuple[str, Column]]:
+    extra = [(f"scoring.extra_columns.{number}", column) for number, column in enumerate(scoring.extra_columns)]
+    return [("scoring.score", scoring.score), *extra]
+
+
+def order_problems(scoring: Scoring, trials: Mapping[str, Any], *, built_in: bool) -> list[str]:
+    """Where a submission that is known to be worse would be ranked above the perfect one."""
+    problems = []
+    for field, column in _fields(scoring):
+        winners = [name for name in _WORSE if _lead(column, trials, name) < 0]
+        if winners and column in scoring.deciding_columns and not (built_in and column.key in _BEST_WHEN_IDLE):
+            worse, perfect = (look_up(trials[name], column.path) for name in (winners[0], "perfect"))
+            problems.append(
+                f"{field}.order: with {column.order}, {_WORSE[winners[0]]} ({worse:.4g}) beats a perfect one "
+                f"({perfect:.4g}) in {column.title}. Set it to {'asc' if column.order == 'desc' else 'desc'}."
+            )
+    return (
+        problems
+        or [
+            f"scoring: {wording} would be ranked above a perfect one. Rank by a measure of accuracy."
+            for name, wording in _WORSE.items()
+            if sum(_lead(column, trials, name) for column in scoring.deciding_columns) < 0
+        ][:1]
+    )
+
+
+def ties_with_nothing(scoring: Scoring, trials: Mapping[str, Any]) -> bool:
+    return "nothing" in trials and not sum(_lead(column, trials, "nothing") for column in scoring.deciding_columns)
+
+
+def _lead(column: Column, trials: Mapping[str, Any], rival: str) -> int:
+    """1 when the perfect submission beats the rival in this column, -1 when it loses, else 0."""
+    perfect, other = (finite(look_up(trials.get(name), column.path)) for name in ("perfect", rival))
+    if perfect is None or other is None or perfect == other:
+        return 0
+    return 1 if (perfect > other) == (column.order == "desc") else -1
+
+
+def reference_outputs(cases: Cases, kind: Literal["perfect", "nothing"], folder: Path) -> dict[str, Path]:
+    """`perfect` is the truth itself. `nothing` is no movement, an empty map or a constant image."""
+    task = cases.interface.task
+    if task is None:
+        raise Refusal("Only the three built-in tasks have reference outputs.")
+    outputs = {case_id: folder / str(number) for number, case_id in enumerate(cases.ids)}
+    for case_id, output in outputs.items():
+        output.mkdir(parents=True)
+        volume = _reference(task, cases.files(case_id), cases.case_set.large, perfect=kind == "perfect")
+        write_nifti(output / cases.interface.outputs[0].relative_path, volume)
+        if task is Task.SEGMENTATION:
+            write_document(output / TERMINOLOGY_FILE, cases.evaluation.labels)
+    return outputs
+
+
+def _reference(task: Task, files: dict[str, Path], large: bool, *, perfect: bool) -> Volume:
+    read = open_level if large else open_volume
+    if task is not Task.REGISTRATION:
+        truth = read(files["labels" if task is Task.SEGMENTATION else "target"])
+        return truth if perfect else Volume(np.zeros(truth.voxels.shape, np.uint8), truth.grid)
+    has_labels = "fixed_labels" in files and "moving_labels" in files
+    grid = read(files["fixed"]).grid
+    field = np.zeros((*grid.shape, grid.dimension), np.float32)
+    if perfect and has_labels:
+        _match_labels(field, grid, read(files["fixed_labels"]), read(files["moving_labels"]))
+    if perfect and "fixed_landmarks" in files:
+        _match_landmarks(
+            field, grid, read_landmarks(files["fixed_landmarks"]), read_landmarks(files["moving_landmarks"])
+        )
+    return Volume(field, grid)
+
+
+def _match_labels(field: NDArray[np.float32], grid: Grid, fixed: Volume, moving: Volume) -> None:
+    """No true field is known. This one sends each voxel on a wrong label to a right one, however it folds."""
+    fixed_labels, moving_labels = fixed.read(), moving.read()
+    ids, firsts = np.unique(moving_labels, return_index=True)
+    homes = moving.grid.to_world(np.stack(np.unravel_index(firsts, moving_labels.shape)[::-1], axis=-1))
+    plane = np.moveaxis(np.indices((1, *grid.shape[1:]))[::-1], 0, -1)[0]
+    for position in range(grid.shape[0]):
+        plane[..., -1] = position
+        points = grid.to_world(plane)
+        wanted = _labels_at(points, fixed_labels, fixed.grid)
+        wrong = (wanted != _labels_at(points, moving_labels, moving.grid)) & np.isin(wanted, ids)
+        field[position][wrong] = homes[np.searchsorted(ids, wanted[wrong])] - points[wrong]
+
+
+def _labels_at(points: NDArray[np.float64], labels: NDArray[Any], grid: Grid) -> NDArray[Any]:
+    indices = np.floor(grid.to_index(points) + 0.5).astype(np.intp)
+    inside = ((indices >= 0) & (indices < grid.size)).all(axis=-1)
+    nearest = np.clip(indices, 0, np.array(grid.size) - 1)
+    return np.where(inside, labels[tuple(np.moveaxis(nearest, -1, 0)[::-1])], 0)
+
+
+def _match_landmarks(field: NDArray[np.float32], grid: Grid, fixed: NDArray[Any], moving: NDArray[Any]) -> None:
+    """Every voxel around a landmark gets its displacement, so that interpolation gives it exactly."""
+    below = np.floor(grid.to_index(fixed)).astype(np.intp)
+    for corner in itertools.product((0, 1), repeat=grid.dimension):
+        indices = np.clip(below + corner, 0, np.array(grid.size) - 1)
+        field[tuple(indices.T[::-1])] = moving - fixed
+
+
+def sample_outputs(
+    sandbox: Sandbox, cases: Cases, source: Path, folder: Path, *, cancelled: Cancelled | None = None
+) -> dict[str, Path]:
+    """For each case, a folder of accepted outputs."""
+    written = Interface(inputs=cases.interface.outputs, outputs=cases.interface.outputs)
+    try:
+        sample = import_cases(sandbox, source, written, folder / "outputs", folder / "import", cancelled=cancelled)
+    except Refusal as refusal:
+        raise Refusal(
+            f"evaluator.sample: it is read as cases are, with the outputs as its sockets. {refusal}"
+        ) from None
+    if wrong := sorted(set(cases.ids) ^ set(sample.ids)):
+        named = [f"{case_id} is {'missing' if case_id in cases.ids else 'not a case'}." for case_id in wrong[:50]]
+        raise Refusal.listing("evaluator.sample: it needs the outputs of each case, under the case's name.", named)
+    first_files = {entry.id: next(iter(entry.inputs.values())) for entry in sample.case_set.cases}
+    return {case_id: sample.folder / Path(file).parts[0] for case_id, file in first_files.items()}
