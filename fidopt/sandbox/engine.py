@@ -1,4 +1,4 @@
-"""The connection to the Docker engine, and finding fidopt's own container in it."""
+"""The connection to the Docker engine, and our own place in it when we run in a container."""
 
 import contextlib
 import re

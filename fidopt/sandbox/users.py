@@ -10,8 +10,8 @@ from typing import Any
 
 import docker
 
-from fidopt.sandbox.base import FOLDERS
-from fidopt.sandbox.docker.engine import Engine
+from fidopt.sandbox.confinement import FOLDERS
+from fidopt.sandbox.engine import Engine
 
 # An image with this label runs as any user as it is. Ours has it, and so have the methods' that are built on it.
 ANY_USER_LABEL = "org.fidopt.any-user"

@@ -8,11 +8,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Literal
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import shipped
-from fidopt.sandbox.build_files import build_lock, content_tag
-from fidopt.sandbox.docker.engine import Engine, connect, engine_faults, find_image
+from fidopt.sandbox.building import build_lock, content_tag, ensure_image
+from fidopt.sandbox.engine import Engine, connect, engine_faults, find_image
 
 _RELEASE = "bookworm"
 _REPOSITORY = "fidopt-base"
@@ -35,11 +36,19 @@ def ensure_debian_base(*, mirror: str | None = None, again: bool = False) -> str
     with connect() as engine, build_lock(_REPOSITORY), engine_faults(f"import {tag}"):
         if again or not find_image(engine, tag):
             _bootstrap(engine, tag, mirror)
-    return also_latest(tag)
+    return _also_latest(tag)
 
 
-def also_latest(tag: str) -> str:
-    """Tags the image `latest` too, which is a name that `.env` can keep."""
+def ensure_debian_service(name: Literal["postgres", "proxy"], base: str) -> str:
+    """The tag of one of docker-compose.yml's other images."""
+    context = {path.name: path for path in shipped("docker").glob(f"{name}*")}
+    with connect() as engine:
+        tag = content_tag(f"fidopt-{name}", context, (find_image(engine, base) or {})["Id"])
+    return _also_latest(ensure_image(tag, context, dockerfile=f"{name}.Dockerfile", arguments={"BASE_IMAGE": base}))
+
+
+def _also_latest(tag: str) -> str:
+    """`latest` is a name that a file of settings can keep."""
     with connect() as engine, engine_faults(f"name {tag}"):
         engine.tag(tag, tag.partition(":")[0], "latest")
     return tag

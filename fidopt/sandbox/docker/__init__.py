@@ -1,1 +1,0 @@
-"""The Docker runtime. Only `fidopt.sandbox.choice` imports it from outside."""
