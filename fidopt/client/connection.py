@@ -1,19 +1,25 @@
-"""Calls a server's API, and keeps trying through a short outage."""
+"""Signs in to a server, calls its API, and keeps trying through a short outage."""
 
+import hashlib
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from fidopt.contracts.accounts import is_loopback
+from fidopt.contracts.accounts import IssuedToken, SignInOptions, TokenExchange, is_loopback, is_private_channel
+from fidopt.contracts.documents import FROM_ANY_RELEASE, parse_document, write_atomically
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.locations import cache_folder
 from fidopt.contracts.text import printable
+from fidopt.contracts.uploads import VERSION_HEADER
 
 T = TypeVar("T")
 
@@ -48,7 +54,10 @@ class Connection:
         # A proxy named in the environment must not see what is meant for this machine.
         direct = httpx.HTTPTransport() if is_loopback(urlsplit(self.url).hostname) else None
         self._http = httpx.Client(
-            base_url=f"{self.url}/api/v1", timeout=httpx.Timeout(120, connect=10), transport=direct
+            base_url=f"{self.url}/api/v1",
+            headers={VERSION_HEADER: metadata.version("fidopt")},
+            timeout=httpx.Timeout(120, connect=10),
+            transport=direct,
         )
 
     def get(self, path: str, model: type[T]) -> T:
@@ -113,7 +122,7 @@ class Connection:
 
     def _parse(self, response: httpx.Response, model: type[T]) -> T:
         try:
-            return TypeAdapter(model).validate_json(response.content or b"null")
+            return TypeAdapter(model).validate_json(response.content or b"null", context=FROM_ANY_RELEASE)
         except ValidationError:
             raise Refusal(
                 f"{self.url} gave an answer that this fidopt cannot read. "
@@ -135,8 +144,6 @@ def _checked_url(url: str) -> str:
 
 def connect(server: str | None = None, *, need_account: bool = True) -> Connection:
     """To `server`, or else to FIDOPT_URL, as the account of FIDOPT_TOKEN or of a Hugging Face token."""
-    from fidopt.client.huggingface import sign_in  # It needs this module's class.
-
     url = server or os.environ.get("FIDOPT_URL")
     if not url:
         raise Refusal("No server is named. Give --server URL, or set FIDOPT_URL.")
@@ -145,5 +152,38 @@ def connect(server: str | None = None, *, need_account: bool = True) -> Connecti
         raise Refusal("FIDOPT_TOKEN holds more than a token. Copy it again.")
     connection = Connection(url, token or None)
     if need_account and not token:
-        sign_in(connection)
+        sign_in_with_huggingface(connection)
     return connection
+
+
+def _saved_huggingface_token() -> str:
+    """Where `hf auth login` leaves it."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    home = Path(os.environ.get("HF_HOME") or cache / "huggingface")
+    file = Path(os.environ.get("HF_TOKEN_PATH") or home / "token").expanduser()
+    return file.read_text(errors="replace") if file.is_file() else ""
+
+
+def sign_in_with_huggingface(connection: Connection) -> None:
+    """The server's own token is kept for later commands, so that the other is sent once."""
+    fix = f"Make a token at {connection.url}/account, and set FIDOPT_TOKEN."
+    if not connection.get("/sign-in", SignInOptions).huggingface_tokens:
+        raise Refusal(f"This needs an account. {fix}")
+    foreign = (os.environ.get("HF_TOKEN") or _saved_huggingface_token()).strip()
+    if not foreign:
+        raise Refusal(f"This needs an account. {fix} Or run `hf auth login`.")
+    if not is_private_channel(connection.url):
+        raise Refusal(f"Your Hugging Face token is not sent to {connection.url}, which has no HTTPS. {fix}")
+    exchange = parse_document(TokenExchange, {"token": foreign}, "Your Hugging Face token")
+    kept = cache_folder() / "tokens" / hashlib.sha256(f"{connection.url}\n{foreign}".encode()).hexdigest()
+
+    def exchanged() -> str:
+        token = connection.send("POST", "/sign-in/huggingface", exchange, IssuedToken).token
+        kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(kept, token.encode())
+        return token
+
+    if kept.is_file():
+        connection.token, connection.renew_token = kept.read_text(), exchanged
+    else:
+        connection.token = exchanged()

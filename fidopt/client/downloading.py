@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from fidopt.client.connection import Connection
-from fidopt.client.progress import byte_progress
+from fidopt.client.uploading import byte_progress
 from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.submissions import Bundle, Download, PhaseRules, phase_path, split_target

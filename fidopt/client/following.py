@@ -7,6 +7,7 @@ from typing import Any
 
 from fidopt.client.connection import Connection
 from fidopt.contracts.results import SubmissionView
+from fidopt.contracts.runs import Cause
 from fidopt.contracts.submissions import Standing, progress_sentence
 from fidopt.contracts.text import printable
 
@@ -40,17 +41,21 @@ def result_document(connection: Connection, view: SubmissionView, standing: Stan
     return document | {key: line[key] for key in ("rank", "rank_interval", "reason") if key in line}
 
 
+def _explained(cause: Cause | str) -> str:
+    return cause.sentence if isinstance(cause, Cause) else f"The cause: {cause}."
+
+
 def result_lines(view: SubmissionView, standing: Standing) -> Iterator[str]:
     yield f"{view.name} on {view.target}: {view.state}" + " (simulated cases)" * view.simulated
     aggregates = view.aggregates or {}
     width = max(map(len, aggregates), default=0)
     for key, value in aggregates.items():
-        yield f"  {key:<{width}}  {value['mean']}" + (f" ± {value['std']}" if "std" in value else "")
+        yield f"  {key:<{width}}  {value.get('mean')}" + (f" ± {value['std']}" if "std" in value else "")
     for cause, count in view.failures.items():
-        yield f"{count} of {view.cases_total} cases failed. {cause.sentence}"
+        yield f"{count} of {view.cases_total} cases failed. {_explained(cause)}"
     for case in view.cases or ():
         numbers = (f"{key} {value:.4g}" for key, value in case.scores.items() if isinstance(value, float))
-        yield f"  {case.id}: {case.detail or (case.cause and case.cause.sentence) or ', '.join(numbers) or 'ok'}"
+        yield f"  {case.id}: {case.detail or (case.cause and _explained(case.cause)) or ', '.join(numbers) or 'ok'}"
     line = standing.line
     if line and line.rank:
         yield f"Rank {line.rank}" + (

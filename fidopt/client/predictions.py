@@ -14,7 +14,8 @@ from fidopt.pipeline.predictions import TERMINOLOGY_FILE, find_predictions, find
 
 def prediction_files(source: Path, rules: PhaseRules, details: SubmissionDetails, scratch: Path) -> dict[str, Path]:
     """The files to upload, by their paths in the upload."""
-    if rules.task is None:
+    if not isinstance(rules.task, Task):
+        # An organiser's own sockets, or the task of a later release. The server checks the files.
         return files_of(source)
     if source.suffix.casefold() == ".zip" and source.is_file():
         unpack_zip(source, source := scratch / source.name)

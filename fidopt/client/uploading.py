@@ -2,16 +2,18 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
 from rich.filesize import decimal
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
 from fidopt.client.connection import Connection
-from fidopt.client.progress import byte_progress
 from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
@@ -19,6 +21,17 @@ from fidopt.contracts.text import printable
 from fidopt.contracts.uploads import CHUNK_BYTES, MOST_FILES, UploadKind, UploadRequest, UploadStatus
 
 _SENDERS = 3
+
+
+@contextmanager
+def byte_progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Gives a function that adds bytes to a bar, which only a terminal shows."""
+    console = Console(stderr=True)
+    name = TextColumn("{task.description}", markup=False)
+    columns = (name, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(title, total=total, completed=done)
+        yield lambda count: progress.advance(task, count)
 
 
 @dataclass(frozen=True)

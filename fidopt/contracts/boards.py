@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
-from fidopt.contracts.documents import Contract
+from fidopt.contracts.documents import Contract, OrLater
 
 Display = Literal["all", "latest", "best"]
 """Which of an owner's entries a board holds."""
@@ -20,7 +20,7 @@ class Credit(Contract):
     name: str
     team: str = ""
     time: datetime | None = None
-    kind: Literal["container", "method", "predictions"] | None = None
+    kind: OrLater[Literal["container", "method", "predictions"]] | None = None
     """`method` is one of the catalogue's."""
     baseline: bool = False
     """The do-nothing line."""

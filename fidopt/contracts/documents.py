@@ -7,13 +7,18 @@ import re
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from fidopt.contracts.errors import Refusal
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
+_Known = TypeVar("_Known")
+OrLater = Annotated[_Known | str, Field(union_mode="left_to_right")]
+"""One of a set of values, or any other word, which a later release may have added."""
+FROM_ANY_RELEASE = {"ignore_unknown_keys": True}
+"""The context in which to validate what another fidopt wrote, and no person."""
 # Where a value may have several types, pydantic puts each one's name into the path.
 _UNION_MEMBER = re.compile(r"constrained-\w+|[\w-]+\[.*\]")
 
@@ -41,10 +46,12 @@ class Contract(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
             keys = {field.alias or name for name, field in cls.model_fields.items()}
             unknown = [str(key) for key in data if key not in keys and key not in cls.model_fields]
+            if info.context == FROM_ANY_RELEASE:
+                return {key: value for key, value in data.items() if key not in unknown}
             if unknown:
                 raise ValueError(" ".join(f'Unknown key "{key}".{suggest(key, keys)}' for key in unknown))
         return data
@@ -60,9 +67,9 @@ def describe_problems(error: ValidationError) -> list[str]:
     return lines
 
 
-def parse_document(model: type[ModelT], data: Any, source: str) -> ModelT:
+def parse_document(model: type[ModelT], data: Any, source: str, context: Any = None) -> ModelT:
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=context)
     except ValidationError as error:
         raise Refusal.listing(f"{source} is not valid:", describe_problems(error)) from None
 

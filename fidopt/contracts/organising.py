@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from fidopt.contracts.challenges import ChallengeSettings, FileRole
-from fidopt.contracts.documents import Contract
+from fidopt.contracts.documents import Contract, OrLater
 from fidopt.contracts.uploads import Message
 
 
@@ -20,7 +20,7 @@ class Application(Contract):
 
 class FileStatus(Message):
     name: str
-    state: Literal["missing", "checking", "ready", "failed"]
+    state: OrLater[Literal["missing", "checking", "ready", "failed"]]
     problem: str = ""
 
 
@@ -49,9 +49,9 @@ class PhaseStatus(Message):
     waits_for: tuple[str, ...] = ()
     """Why no worker can do that now."""
     problems: tuple[str, ...] = ()
-    """What an organiser must mend."""
+    """What an organiser must fix."""
     warnings: tuple[str, ...] = ()
-    files: dict[FileRole, FileStatus] = {}
+    files: dict[OrLater[FileRole], FileStatus] = {}
     baselines: dict[str, str] = {}
     """The state of each one's submission."""
     preview: Preview | None = None

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from fidopt.contracts.documents import OrLater
 from fidopt.contracts.runs import Cause
 
 
@@ -12,7 +13,7 @@ class CaseView(BaseModel):
     """Only of try-out cases, or for an organiser."""
 
     id: str
-    cause: Cause | None
+    cause: OrLater[Cause] | None
     detail: str
     exit_code: int | None
     seconds: float | None
@@ -26,14 +27,14 @@ class SubmissionView(BaseModel):
     id: str
     target: str
     name: str
-    purpose: Literal["scored", "baseline", "try-out", "replay"]
-    form: Literal["container", "predictions", "method"]
+    purpose: OrLater[Literal["scored", "baseline", "try-out", "replay"]]
+    form: OrLater[Literal["container", "predictions", "method"]]
     created_at: datetime
     finished_at: datetime | None
 
-    state: Literal["queued", "running", "scoring", "scored", "refused", "failed", "cancelled"]
+    state: OrLater[Literal["queued", "running", "scoring", "scored", "refused", "failed", "cancelled"]]
     is_final: bool
-    fault: Literal["participant", "organiser", "platform"] | None
+    fault: OrLater[Literal["participant", "organiser", "platform"]] | None
     message: str
     """Why it did not succeed."""
     queue_place: int | None
@@ -42,7 +43,7 @@ class SubmissionView(BaseModel):
     """Why no worker can take its next job."""
     cases_total: int
     cases_done: int
-    failures: dict[Cause, int]
+    failures: dict[OrLater[Cause], int]
     """How many cases failed of each cause."""
     seconds: float | None
     """The total over the cases; on hidden cases, to two significant digits. So is `peak_memory_mb`."""

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict
 
-from fidopt.contracts.documents import Contract
+from fidopt.contracts.documents import Contract, OrLater
 from fidopt.contracts.runs import Limits
 from fidopt.contracts.tasks import Split, Task
 
@@ -44,7 +44,7 @@ class Provenance(Contract):
     scored_at: AwareDatetime
     fidopt: str
     scorer: str
-    runtime: Literal["docker", "process"] | None = None
+    runtime: OrLater[Literal["docker", "process"]] | None = None
     images: tuple[str, ...] = ()
     """The id of the image that ran the cases. Several when fidopt was upgraded before a run was resumed."""
     limits: Limits | None = None

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from fidopt.contracts.boards import Line
 from fidopt.contracts.challenges import BENCHMARK
-from fidopt.contracts.documents import Contract
+from fidopt.contracts.documents import Contract, OrLater
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.results import SubmissionView
 from fidopt.contracts.runs import Limits
@@ -112,8 +112,8 @@ class PhaseRules(Message):
     title: str
     closed: str | None
     """Why it takes no scored submission now."""
-    accepts: Literal["algorithms", "predictions", "both"]
-    task: Task | None
+    accepts: OrLater[Literal["algorithms", "predictions", "both"]]
+    task: OrLater[Task] | None
     """None for an organiser's own sockets."""
     own_evaluator: bool
     cases: tuple[str, ...]
@@ -126,8 +126,8 @@ class PhaseRules(Message):
     gpu: bool
     hardware: tuple[str, ...]
     comments: bool
-    supplementary_file: Asked
-    supplementary_url: Asked
+    supplementary_file: OrLater[Asked]
+    supplementary_url: OrLater[Asked]
 
 
 class Download(Message):
@@ -146,5 +146,5 @@ def progress_sentence(view: SubmissionView) -> str:
     elif view.state == "running":
         stage = f"Running: {view.cases_done} of {view.cases_total} cases done."
     else:
-        stage = "Scoring."
+        stage = f"{view.state.capitalize()}."
     return f"{stage} {view.waiting_reason}" if view.waiting_reason else stage

@@ -7,8 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
 
-from fidopt.contracts.documents import Contract
+from fidopt.contracts.documents import Contract, OrLater
 
+VERSION_HEADER = "Fidopt-Version"
+"""The client's release. A request without it is answered in the terms of fidopt 0.1."""
 CHUNK_BYTES = 8 * 2**20
 MOST_FILES = 50_000
 DEEPEST_PATH = 12
@@ -123,7 +125,7 @@ class UploadLimits(Message):
 
 class UploadSummary(Message):
     id: str
-    kind: UploadKind
+    kind: OrLater[UploadKind]
     label: str
     size: int
     created_at: datetime

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from fidopt.contracts.documents import parse_document, read_data, read_document, write_document
+from fidopt.contracts.documents import FROM_ANY_RELEASE, parse_document, read_data, write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.locations import results_folder
@@ -28,7 +28,8 @@ class Result:
         return self.path.parent.parent.name
 
     def evaluation(self) -> Evaluation:
-        return read_document(Evaluation, evaluation_path(self.path))
+        path = evaluation_path(self.path)
+        return parse_document(Evaluation, read_data(path), str(path), FROM_ANY_RELEASE)
 
 
 def rows_path(machine: str, name: str, dataset: str) -> Path:
@@ -48,7 +49,7 @@ def read_rows(path: Path) -> Rows:
     data = read_data(path)
     if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > ROWS_FORMAT:
         raise Refusal(f"{path} has format {data['format']}, which a later fidopt wrote. Upgrade fidopt to read it.")
-    return parse_document(Rows, data, str(path))
+    return parse_document(Rows, data, str(path), FROM_ANY_RELEASE)
 
 
 def read_results(dataset: str | None = None) -> list[Result]:

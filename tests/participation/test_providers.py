@@ -4,8 +4,7 @@ import httpx
 import pytest
 from joserfc.jwk import RSAKey
 
-from fidopt.client import huggingface
-from fidopt.client.connection import Connection, connect
+from fidopt.client.connection import Connection, connect, sign_in_with_huggingface
 from fidopt.contracts.accounts import AccountView, is_private_channel
 from fidopt.contracts.errors import Refusal
 from fidopt_server.accounts.tables import Account, TokenKind
@@ -120,7 +119,7 @@ def test_a_hugging_face_token_goes_only_where_it_is_wanted_and_private(
     # Its requests still go to loopback.
     connection.url = "http://fidopt.invalid"
     with pytest.raises(Refusal, match="has no HTTPS"):
-        huggingface.sign_in(connection)
+        sign_in_with_huggingface(connection)
     configure(hf_tokens=False)
     with pytest.raises(Refusal, match="set FIDOPT_TOKEN"):
         connect(address)

@@ -1,11 +1,9 @@
 """Other versions of fidopt, each with a Python of its own that borrows the libraries of this one."""
 
-import io
 import json
 import os
 import subprocess
 import sysconfig
-import tarfile
 import tomllib
 import venv
 from pathlib import Path
@@ -60,6 +58,6 @@ def first_release(tmp_path_factory):
     archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
     require(archive.returncode == 0, f"the commit {FIRST_RELEASE[:7]} in the history (`git fetch --unshallow`)")
     source = tmp_path_factory.mktemp("release") / "fidopt"
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as packed:
-        packed.extractall(source, filter="data")
+    source.mkdir()
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
     return Installation(source)
