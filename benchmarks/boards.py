@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from fidopt_server.challenges.queries import find_phase
-from fidopt_server.leaderboards.tables import Snapshot
+from fidopt_server.database.tables import Snapshot
 from tests.support.boards import add_result
 from tests.support.challenges import open_challenge
 from tests.support.datasets import build_simulated

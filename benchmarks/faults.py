@@ -20,9 +20,7 @@ from typing import Any
 import docker
 from sqlalchemy import func, select
 
-from fidopt_server.jobs.tables import UNFINISHED, Job, Worker
-from fidopt_server.quotas.tables import Charge
-from fidopt_server.submissions.tables import CaseRun, Result, Submission
+from fidopt_server.database.tables import UNFINISHED, CaseRun, Charge, Job, Result, Submission, Worker
 from tests.support.containers import Images
 from tests.support.servers import Server
 from tests.support.services import S3, Postgres, signal_tree

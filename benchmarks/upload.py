@@ -17,7 +17,7 @@ import psutil
 from fidopt.client import connection
 from fidopt.client.uploading import begin_transfer
 from fidopt.contracts.uploads import CHUNK_BYTES, UploadKind
-from fidopt_server.uploads.assembly import StoredUpload
+from fidopt_server.uploads.stored import StoredUpload
 from tests.support.relays import relay_to
 from tests.support.servers import start_server
 

@@ -20,9 +20,8 @@ from fidopt.pipeline.cases import open_cases
 from fidopt.pipeline.run import run_case
 from fidopt.sandbox.base import Program
 from fidopt.sandbox.choice import choose_sandbox
-from fidopt_server.jobs.queueing import enqueue_many
-from fidopt_server.jobs.tables import Job, JobState
-from fidopt_server.submissions.tables import CaseRun
+from fidopt_server.database.tables import CaseRun, Job, JobState
+from fidopt_server.queue.jobs import enqueue_many
 from tests.support.containers import Images
 from tests.support.servers import Server
 from tests.support.services import Postgres

@@ -1,31 +1,31 @@
-"""Refusals that have an HTTP status of their own. A plain `Refusal` is answered with 400."""
+"""The kinds of refusal. `web/guards.py` gives each its HTTP status."""
 
 from fidopt.contracts.errors import Refusal
 
 
-class HttpRefusal(Refusal):
-    status = 400
+class NotSignedIn(Refusal):
+    pass
 
 
-class NotSignedIn(HttpRefusal):
-    status = 401
+class Forbidden(Refusal):
+    pass
 
 
-class Forbidden(HttpRefusal):
-    status = 403
+class NotFound(Refusal):
+    pass
 
 
-class NotFound(HttpRefusal):
-    status = 404
+class Conflict(Refusal):
+    """The request is valid, but not in the present state."""
 
 
-class Conflict(HttpRefusal):
-    status = 409
+class TooLarge(Refusal):
+    pass
 
 
-class TooLarge(HttpRefusal):
-    status = 413
+class TooMany(Refusal):
+    pass
 
 
-class TooMany(HttpRefusal):
-    status = 429
+class NotYet(Refusal):
+    """A client waits, and asks again."""

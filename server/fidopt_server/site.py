@@ -1,31 +1,45 @@
 """One installation: its settings, its database and its files."""
 
+import logging
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from sqlalchemy import delete, select
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from sqlalchemy import URL, Engine, delete, select
 from sqlalchemy.exc import IntegrityError, OperationalError
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
 from fidopt_server.database.engine import connect, database_url
-from fidopt_server.database.schema import all_tables, upgrade_schema
+from fidopt_server.database.files import Files
+from fidopt_server.database.schema import upgrade_schema
 from fidopt_server.database.tables import DiscardedFiles, SiteSecret
-from fidopt_server.files import Files
 from fidopt_server.settings import ServerSettings, load_settings
 
-if TYPE_CHECKING:
-    from dbos import DBOSClient
+APPLICATION = "fidopt"
+
+
+def upgrade_queue_schema(url: URL) -> None:
+    logging.getLogger("dbos").setLevel(logging.WARNING)
+    DBOS.migrate(url.render_as_string(hide_password=False))
+
+
+def queue_client(engine: Engine) -> DBOSClient:
+    return DBOSClient(
+        system_database_engine=engine,
+        serializer=DBOSPortableJSONSerializer(),
+        application_name=APPLICATION,
+        retry_connection_errors=False,
+        lazy=True,
+    )
 
 
 class Site:
     def __init__(self, settings: ServerSettings) -> None:
-        all_tables()
         settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.settings = settings
         self.engine = connect(database_url(settings))
@@ -45,8 +59,7 @@ class Site:
             yield session
 
     @cached_property
-    def queue(self) -> "DBOSClient":
-        from fidopt_server.jobs.dbos_setup import queue_client
+    def queue(self) -> DBOSClient:
 
         return queue_client(self.engine)
 
@@ -77,7 +90,6 @@ class Site:
 
 def open_site(settings: ServerSettings | None = None) -> Site:
     """Connects, and applies the migrations that are missing."""
-    from fidopt_server.jobs.dbos_setup import upgrade_queue_schema
 
     site = Site(settings or load_settings())
     try:

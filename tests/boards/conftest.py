@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from fidopt_server.boards.building import refresh_boards
 from fidopt_server.challenges.queries import find_phase
-from fidopt_server.leaderboards.refreshing import refresh_boards
 from tests.support.boards import add_result
 from tests.support.challenges import open_challenge
 from tests.support.datasets import build_simulated

@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from fidopt_server.jobs.tables import Job, JobState
-from fidopt_server.submissions.tables import CaseRun, Result
+from fidopt_server.database.tables import CaseRun, Job, JobState, Result
 from tests.support.datasets import SHIFT
 from tests.support.servers import Server
 from tests.support.shifters import Shifter, fingerprint, host_phases, rows_of, true_error

@@ -11,11 +11,12 @@ from sqlalchemy import text
 from fidopt.contracts.errors import Refusal
 from fidopt_server.database.base import now
 from fidopt_server.database.schema import all_tables, upgrade_schema
-from fidopt_server.jobs import reaping, transitions
-from fidopt_server.jobs.queueing import workflow_id
-from fidopt_server.jobs.tables import Job, JobState, Worker
+from fidopt_server.database.tables import Job, JobState, Worker
+from fidopt_server.queue import attempts
+from fidopt_server.queue.jobs import workflow_id
 from fidopt_server.site import delete_discarded_files
-from fidopt_server.workers.executor import Buried, Executor
+from fidopt_server.work.executor import Buried, Executor
+from fidopt_server.work.kinds import KINDS
 from tests.support.servers import Server
 from tests.support.shifters import host_phases, rows_of, submit_method
 
@@ -46,14 +47,14 @@ def reread(server, job):
 
 def begin(server, job, worker_id="nobody"):
     with server.site.writing() as session:
-        transitions.begin_attempt(session, job := transitions.lock_job(session, job.id), worker_id)
+        attempts.begin_attempt(session, job := attempts.lock_job(session, job.id), KINDS, worker_id)
     return job
 
 
 def pass_deadline(server, job):
     with server.site.writing() as session:
         session.get_one(Job, job.id).deadline = now() - timedelta(seconds=1)
-    reaping.end_overdue_jobs(server.site)
+    attempts.end_overdue_jobs(server.site, KINDS)
 
 
 def add_worker(server, name, silent_seconds=0):
@@ -74,11 +75,11 @@ def test_a_job_that_waits_too_long_fails_as_our_fault(server, job):
 
 def test_an_overdue_attempt_is_retried_and_at_last_fails_as_our_fault(server, job):
     states = []
-    for _ in range(transitions.MOST_SETBACKS):
+    for _ in range(attempts.MOST_SETBACKS):
         pass_deadline(server, begin(server, job))
         states.append(reread(server, job).state)
 
-    assert states == [JobState.QUEUED] * (transitions.MOST_SETBACKS - 1) + [JobState.FAILED]
+    assert states == [JobState.QUEUED] * (attempts.MOST_SETBACKS - 1) + [JobState.FAILED]
     assert server.submission(job.submission_id).fault == "platform"
 
 
@@ -99,8 +100,8 @@ def test_the_late_report_of_a_superseded_attempt_is_discarded_with_its_files(ser
 def test_a_silent_worker_loses_its_job_unless_the_watcher_was_away_too(server, job, tmp_path, monkeypatch):
     held = begin(server, job, add_worker(server, "silent", silent_seconds=100).id)
     clock = iter([0, 100, *range(101, 120)])
-    monkeypatch.setattr(reaping, "monotonic", lambda: next(clock))
-    watch = reaping.LeaseWatch()
+    monkeypatch.setattr(attempts, "monotonic", lambda: next(clock))
+    watch = attempts.LeaseWatch(KINDS)
 
     watch.bury_silent_workers(server.site)
     assert reread(server, job).state is JobState.RUNNING
@@ -114,11 +115,11 @@ def test_a_silent_worker_loses_its_job_unless_the_watcher_was_away_too(server, j
 
 
 def test_a_job_whose_workflow_is_lost_is_queued_again(server, job):
-    reaping.replace_lost_tickets(server.site)
+    attempts.replace_lost_tickets(server.site)
     assert reread(server, job).ticket == 1
 
     server.site.queue.delete_workflow(workflow_id(job.id, 1))
-    reaping.replace_lost_tickets(server.site)
+    attempts.replace_lost_tickets(server.site)
     assert server.site.queue.retrieve_workflow(workflow_id(job.id, 2)).get_status().status == "ENQUEUED"
 
 
@@ -126,9 +127,9 @@ def test_ended_workflows_are_forgotten_after_an_hour(server, job, monkeypatch):
     [waiting] = rows_of(server, Job, submit_method(server, "team-a", "trial/pairs"))
     ids = [workflow_id(job.id, 1), workflow_id(waiting.id, 1)]
     server.site.queue.cancel_workflow(ids[0])
-    monkeypatch.setattr(reaping, "now", lambda: now() + timedelta(hours=2))
+    monkeypatch.setattr(attempts, "now", lambda: now() + timedelta(hours=2))
 
-    reaping.forget_ended_workflows(server.site)
+    attempts.forget_ended_workflows(server.site)
     assert [flow.workflow_id for flow in server.site.queue.list_workflows(workflow_ids=ids)] == ids[1:]
 
 

@@ -7,12 +7,11 @@ from itertools import pairwise
 
 import pytest
 
-from fidopt_server.accounts.queries import account_named
-from fidopt_server.jobs.status import live_workers
-from fidopt_server.jobs.tables import Job, JobState
-from fidopt_server.submissions.lifecycle import cancel_submission
-from fidopt_server.submissions.tables import CaseRun, Submission
-from fidopt_server.submissions.visibility import view_submission
+from fidopt_server.accounts.accounts import account_named
+from fidopt_server.database.tables import CaseRun, Job, JobState, Submission
+from fidopt_server.queue.workers import live_workers
+from fidopt_server.submissions.flow import cancel_submission
+from fidopt_server.submissions.status import view_submission
 from tests.support.needs import require
 from tests.support.servers import Server
 from tests.support.shifters import host_phases, rows_of, submit_method

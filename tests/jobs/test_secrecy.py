@@ -10,9 +10,9 @@ from contextlib import closing
 from urllib.parse import quote
 
 from fidopt.corpus.build import build_dataset
-from fidopt_server.app import create_app
-from fidopt_server.submissions.tables import CaseRun
+from fidopt_server.database.tables import CaseRun
 from fidopt_server.web.access import declared_rules
+from fidopt_server.web.app import create_app
 from tests.support.challenges import open_challenge
 from tests.support.datasets import SHIFT, write_dataset
 from tests.support.servers import Server

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from fidopt.contracts.errors import Refusal
-from fidopt_server.backups.archive import restore_backup, write_backup
+from fidopt_server.backups import restore_backup, write_backup
 from fidopt_server.settings import ServerSettings
 from fidopt_server.site import Site
 from tests.organising.hosts import Host, challenge_of

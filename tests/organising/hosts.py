@@ -6,21 +6,18 @@ from functools import cache
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
-from fidopt_server.accounts.creation import create_account
-from fidopt_server.accounts.queries import account_named
-from fidopt_server.accounts.tables import TokenKind
+from fidopt_server.accounts.accounts import account_named, create_account
 from fidopt_server.accounts.tokens import issue_token
-from fidopt_server.app import create_app
-from fidopt_server.challenges.chores import start_challenges
+from fidopt_server.boards.building import refresh_boards
 from fidopt_server.challenges.datasets import watch_corpus
 from fidopt_server.challenges.queries import find_phase, team_id_of
-from fidopt_server.challenges.tables import AuditEvent
 from fidopt_server.database.base import new_id, now
-from fidopt_server.jobs.tables import Worker
-from fidopt_server.leaderboards.refreshing import refresh_boards
+from fidopt_server.database.tables import AuditEvent, TokenKind, Worker
 from fidopt_server.settings import ServerSettings
 from fidopt_server.site import open_site
+from fidopt_server.web.app import create_app
 from fidopt_server.web.rates import Rates
+from fidopt_server.work.phases import start_challenges
 from tests.support.boards import add_result
 from tests.support.challenges import settle
 from tests.support.datasets import build_simulated

@@ -9,8 +9,7 @@ from fidopt.contracts.challenge_files import challenge_text
 from fidopt.contracts.challenges import ChallengeSettings, PhaseSettings
 from fidopt.contracts.documents import parse_document, read_document
 from fidopt.contracts.errors import Refusal
-from fidopt_server.challenges.forms import draw_form, read_form
-from fidopt_server.challenges.sections import CHALLENGE_SECTIONS, PHASE_SECTIONS
+from fidopt_server.web.challenges.forms import CHALLENGE_SECTIONS, PHASE_SECTIONS, read_form, render_form
 from tests.organising.hosts import challenge_of
 
 IMAGE = {"slug": "ct", "kind": "image", "relative_path": "images/ct"}
@@ -147,5 +146,5 @@ def test_the_forms_hold_every_setting_and_lose_none(position):
     model, document = type(settings), settings.model_dump(mode="json")
     keys = [key for section in sections.values() for key in section.keys]
     assert set(document) - set(keys) <= {"format", "slug", "phases", "open"}
-    sent = read_form(model, keys, as_a_browser_sends(draw_form(model, keys, document)))
+    sent = read_form(model, keys, as_a_browser_sends(render_form(model, keys, document)))
     assert model.model_validate(document | sent).model_dump(mode="json") == document

@@ -3,7 +3,7 @@
 import shutil
 
 from fidopt.corpus.build import build_dataset
-from fidopt_server.challenges.chores import start_challenges
+from fidopt_server.work.phases import start_challenges
 from tests.organising.hosts import challenge_of
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select
 
-from fidopt_server.jobs.tables import Job
+from fidopt_server.database.tables import Job
 from tests.organising.programs import INVOKE_ALGORITHM, INVOKE_LABELS, MAPPING_EVALUATOR, write_challenge, write_images
 from tests.support.commands import fidopt, refused
 from tests.support.grand_challenge import build_on, evalutils_project, forge_phase, torch_base

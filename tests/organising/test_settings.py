@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from sqlalchemy import select
 
-from fidopt_server.submissions.tables import Submission
+from fidopt_server.database.tables import Submission
 from tests.organising.hosts import PHASE, challenge_of
 from tests.support.scores import metrics_of
 

@@ -3,10 +3,10 @@ from unittest import mock
 
 import pytest
 
-from fidopt_server.challenges.chores import start_challenges
 from fidopt_server.settings import ServerSettings
 from fidopt_server.site import open_site
 from fidopt_server.web.rates import Rates
+from fidopt_server.work.phases import start_challenges
 from tests.participation.sites import LocalSite, listening
 from tests.support.challenges import settle
 from tests.support.containers import images  # noqa: F401

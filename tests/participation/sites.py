@@ -11,14 +11,11 @@ import uvicorn
 from fastapi.testclient import TestClient
 
 from fidopt.contracts.uploads import CHUNK_BYTES
-from fidopt_server.accounts.creation import create_account
-from fidopt_server.accounts.tables import Account, TokenKind
+from fidopt_server.accounts.accounts import create_account
 from fidopt_server.accounts.tokens import issue_token
-from fidopt_server.app import create_app
-from fidopt_server.challenges.tables import Membership, Role, Team
-from fidopt_server.serving import listen
-from fidopt_server.submissions.lifecycle import end_submission
-from fidopt_server.submissions.tables import State, Submission
+from fidopt_server.database.tables import Account, Membership, Role, State, Submission, Team, TokenKind
+from fidopt_server.submissions.flow import end_submission
+from fidopt_server.web.app import create_app, listen
 from tests.support.challenges import open_challenge
 
 PASSWORD = "a long password"

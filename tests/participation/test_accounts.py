@@ -5,13 +5,13 @@ import pytest
 from sqlalchemy import select, update
 
 from fidopt.contracts.errors import Refusal
-from fidopt_server.accounts.commands import add_user, reset_link
-from fidopt_server.accounts.creation import ensure_first_admin
-from fidopt_server.accounts.sessions import local_path
-from fidopt_server.accounts.tables import Account, Token
+from fidopt_server.accounts.accounts import ensure_first_admin
+from fidopt_server.commands.admin import add_user, reset_link
 from fidopt_server.database.base import now
+from fidopt_server.database.tables import Account, Token
 from fidopt_server.web import rates
 from fidopt_server.web.access import SESSION_COOKIE
+from fidopt_server.web.accounts.sign_in import local_path
 from tests.participation.sites import PASSWORD, answer, post_form, refusal, unique
 
 

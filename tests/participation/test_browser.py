@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from fidopt.contracts.uploads import CHUNK_BYTES
-from fidopt_server.submissions.tables import Submission
-from fidopt_server.uploads.assembly import fetch_upload
+from fidopt_server.database.tables import Submission
+from fidopt_server.uploads.stored import fetch_upload
 from tests.participation.archives import write_archive
 from tests.participation.sites import CASES, PASSWORD, answer, unique
 from tests.support.challenges import open_challenge

@@ -17,7 +17,7 @@ import pytest
 
 from fidopt.contracts.locations import shipped
 from fidopt.sandbox.own_image import ensure_base_image
-from fidopt_server.downloads import wheel
+from fidopt_server.web.submissions import downloads
 from tests.participation.sites import unique
 from tests.support.needs import require
 
@@ -51,19 +51,19 @@ def test_the_served_client_installs_works_and_can_serve_itself(local, address, t
     install = commands(address, person.http.headers["authorization"].split()[1], "").partition("fidopt new")[0]
     assert install.splitlines()[0] in local.client(base_url=address).get("/c/benchmark/open_registration/submit").text
     repack = (
-        "from fidopt_server.downloads import wheel; print(wheel.__file__); "
-        "open('again.zip', 'wb').write(wheel.client_wheel(frozenset()))"
+        "from fidopt_server.web.submissions import downloads; print(downloads.__file__); "
+        "open('again.zip', 'wb').write(downloads.client_wheel(frozenset()))"
     )
     printed = run(f'{install}fidopt new mine --task synthesis\npython -c "{repack}"', tmp_path)
     assert (tmp_path / "mine" / "Dockerfile").is_file()
     assert str(tmp_path / "venv") in printed.splitlines()[-1]
-    served = zipfile.ZipFile(BytesIO(local.client().get(f"/client/{wheel.WHEEL_NAME}").content))
+    served = zipfile.ZipFile(BytesIO(local.client().get(f"/client/{downloads.WHEEL_NAME}").content))
     assert set(zipfile.ZipFile(tmp_path / "again.zip").namelist()) == set(served.namelist())
 
 
 def test_the_client_describes_only_the_datasets_that_are_offered():
     offered, *others = sorted(path.parent.name for path in shipped("datasets").glob("*/dataset.json"))
-    names = zipfile.ZipFile(BytesIO(wheel.client_wheel(frozenset([offered])))).namelist()
+    names = zipfile.ZipFile(BytesIO(downloads.client_wheel(frozenset([offered])))).namelist()
     assert others and {
         name.split("/")[3] for name in names if name.endswith("/dataset.json") and "/datasets/" in name
     } == {offered}

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.zfp import write_field
-from fidopt_server.uploads.tables import Upload
+from fidopt_server.database.tables import Upload
 from tests.participation.sites import Person, answer, unique
 from tests.support.challenges import open_challenge
 from tests.support.commands import fidopt, refused

@@ -7,8 +7,8 @@ from joserfc.jwk import RSAKey
 from fidopt.client.connection import Connection, connect, sign_in_with_huggingface
 from fidopt.contracts.accounts import AccountView, is_private_channel
 from fidopt.contracts.errors import Refusal
-from fidopt_server.accounts.tables import Account, TokenKind
 from fidopt_server.accounts.tokens import revoke_tokens
+from fidopt_server.database.tables import Account, TokenKind
 from fidopt_server.settings import load_settings
 from tests.participation.providers import CLIENT_ID, CLIENT_SECRET, running_provider
 from tests.participation.sites import answer, refusal, unique

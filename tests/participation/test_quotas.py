@@ -6,11 +6,8 @@ from threading import Barrier
 import pytest
 from sqlalchemy import select, update
 
-from fidopt_server.challenges.tables import AuditEvent, Membership, Phase
 from fidopt_server.database.base import now
-from fidopt_server.jobs.tables import Fault
-from fidopt_server.quotas.tables import Charge
-from fidopt_server.submissions.tables import CaseRun, State
+from fidopt_server.database.tables import AuditEvent, CaseRun, Charge, Fault, Membership, Phase, State
 from tests.participation.sites import answer, api_of, refusal
 
 

@@ -15,9 +15,9 @@ from fidopt.client.submitting import Parcel, send_submission, server_of
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.submissions import SubmissionDetails
 from fidopt.contracts.uploads import CHUNK_BYTES
-from fidopt_server.downloads.packing import pack_wanted_cases
 from tests.participation.archives import write_archive
 from tests.participation.sites import CASES, answer, api_of, refusal
+from tests.support.challenges import run_server_jobs
 from tests.support.containers import tar_of
 from tests.support.datasets import phantom
 from tests.support.relays import relay_to
@@ -130,7 +130,7 @@ def test_a_wrong_address_or_token_is_named(address, monkeypatch):
 
 def fetch(local, connection, phase, bundle, folder):
     connection.request("GET", f"{api_of(phase).removeprefix('/api/v1')}/downloads/{bundle}")
-    pack_wanted_cases(local.site)
+    run_server_jobs(local.site)
     download_bundle(connection, phase.target, bundle, folder)
     return {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
 

@@ -5,11 +5,9 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from fidopt_server.challenges.membership import set_role
-from fidopt_server.challenges.tables import Phase, Role
+from fidopt_server.challenges.members import set_role
 from fidopt_server.database.base import now
-from fidopt_server.submissions.tables import Submission
-from fidopt_server.uploads.tables import Chunk, Upload
+from fidopt_server.database.tables import Chunk, Phase, Role, Submission, Upload
 from tests.participation.sites import answer, api_of, refusal
 
 

@@ -6,13 +6,10 @@ from sqlalchemy import update
 
 from fidopt.contracts.uploads import CHUNK_BYTES, MOST_FILES
 from fidopt_server.database.base import now
-from fidopt_server.jobs.tables import Fault
+from fidopt_server.database.tables import Fault, State, Upload
 from fidopt_server.site import delete_discarded_files
-from fidopt_server.submissions.tables import State
 from fidopt_server.uploads import receiving
-from fidopt_server.uploads.assembly import DamagedUpload, fetch_upload
-from fidopt_server.uploads.chores import discard_abandoned_uploads, reclaim_chunks
-from fidopt_server.uploads.tables import Upload
+from fidopt_server.uploads.stored import DamagedUpload, discard_abandoned_uploads, fetch_upload, reclaim_chunks
 from tests.participation.sites import CASES, answer, chunks_of, manifest_of, refusal
 
 LARGE = random.Random(0).randbytes(2 * CHUNK_BYTES + 5)

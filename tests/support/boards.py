@@ -2,10 +2,9 @@
 
 from datetime import timedelta
 
-from fidopt_server.accounts.creation import create_account
-from fidopt_server.accounts.queries import account_named
+from fidopt_server.accounts.accounts import account_named, create_account
 from fidopt_server.challenges.queries import mark_board_stale
-from fidopt_server.submissions.tables import CaseRun, Form, Purpose, Result, State, Submission
+from fidopt_server.database.tables import CaseRun, Form, Purpose, Result, State, Submission
 from tests.support.scores import START
 
 

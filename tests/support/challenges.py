@@ -4,20 +4,25 @@ from sqlalchemy import select, update
 
 from fidopt.contracts.challenges import ChallengeSettings
 from fidopt_server.challenges.applying import apply_challenge
-from fidopt_server.challenges.editions import CHECK_EDITION, tend_phases
-from fidopt_server.challenges.files import VERIFY_FILE
-from fidopt_server.challenges.imports import import_test_cases, import_try_out_cases
+from fidopt_server.challenges.editions import CHECK_EDITION, VERIFY_FILE
 from fidopt_server.challenges.queries import phases_of
-from fidopt_server.challenges.tables import Edition, EditionState, Phase, PhaseFile
-from fidopt_server.jobs.tables import UNFINISHED, Job, JobState
+from fidopt_server.database.tables import UNFINISHED, Edition, EditionState, Job, JobState, Phase, PhaseFile
+from fidopt_server.work.phases import tend_phases
+from fidopt_server.work.server import SERVER_JOBS, unfinished_server_jobs
+
+
+def run_server_jobs(site):
+    with site.reading() as session:
+        jobs = unfinished_server_jobs(session)
+    for kind, subject in jobs:
+        SERVER_JOBS[kind](site, subject)
 
 
 def settle(site, *, skip_checks=True):
     """Does in this thread what the server's chores would, with every check taken as passed."""
     for _ in range(10):
         tend_phases(site)
-        import_test_cases(site)
-        import_try_out_cases(site)
+        run_server_jobs(site)
         with site.writing() as session:
             if skip_checks:
                 checks = Job.kind.in_([CHECK_EDITION, VERIFY_FILE]) & Job.state.in_(UNFINISHED)

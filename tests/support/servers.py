@@ -10,14 +10,13 @@ from unittest import mock
 import httpx
 import psutil
 
-from fidopt_server.accounts.creation import create_account
-from fidopt_server.accounts.tables import TokenKind
+from fidopt_server.accounts.accounts import create_account
 from fidopt_server.accounts.tokens import issue_token
 from fidopt_server.challenges.queries import find_phase
-from fidopt_server.jobs.status import live_workers
+from fidopt_server.database.tables import Submission, TokenKind
+from fidopt_server.queue.workers import live_workers
 from fidopt_server.refusals import NotFound
 from fidopt_server.site import open_site
-from fidopt_server.submissions.tables import Submission
 from tests.support.services import signal_tree
 from tests.support.waiting import free_port, wait_for
 

@@ -19,10 +19,10 @@ from fidopt.client.images import begin_image
 from fidopt.client.uploading import Destination, upload_path
 from fidopt.contracts.submissions import phase_path
 from fidopt.contracts.uploads import UploadKind
-from fidopt_server.accounts.queries import account_named
+from fidopt_server.accounts.accounts import account_named
 from fidopt_server.challenges.queries import find_phase
-from fidopt_server.submissions.lifecycle import start_submission
-from fidopt_server.submissions.tables import Form, Purpose, Submission
+from fidopt_server.database.tables import Form, Purpose, Submission
+from fidopt_server.submissions.flow import start_submission
 from tests.support.challenges import open_challenge
 from tests.support.datasets import SHIFT, build_simulated, phantom
 

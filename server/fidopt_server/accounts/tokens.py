@@ -8,8 +8,8 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, delete, or_, select
 from sqlalchemy.orm import Session
 
-from fidopt_server.accounts.tables import Account, Token, TokenKind
 from fidopt_server.database.base import now
+from fidopt_server.database.tables import Account, Token, TokenKind
 
 MOST_API_TOKENS = 50
 

@@ -1,31 +1,45 @@
 """Stores a challenge's settings. The forms and `fidopt challenge apply` both end here."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from fidopt.boards.visibility import single_case_paths
+from fidopt.contracts.applicability import why_not_applicable
 from fidopt.contracts.challenges import ChallengeSettings, FileRole, PhaseSettings
-from fidopt.contracts.documents import parse_document
+from fidopt.contracts.datasets import Descriptor
+from fidopt.contracts.documents import parse_document, suggest
 from fidopt.contracts.errors import Refusal
-from fidopt_server.accounts.tables import Account
-from fidopt_server.challenges.audit import audit
-from fidopt_server.challenges.baselines import retire_failed_baselines
-from fidopt_server.challenges.benchmark import NESTED, lock_benchmark
-from fidopt_server.challenges.changes import describe_changes
-from fidopt_server.challenges.datasets import give_dataset, watch_corpus
-from fidopt_server.challenges.editions import check_edition, has_entries, next_edition
-from fidopt_server.challenges.files import attach_files, changed_files, verify_file
+from fidopt.contracts.methods import find_method
+from fidopt_server.accounts.accounts import organises
+from fidopt_server.accounts.audit import audit
+from fidopt_server.challenges.baselines import retire_failed_baselines, takes_atlases
+from fidopt_server.challenges.datasets import NESTED, give_dataset, given_datasets, lock_benchmark, watch_corpus
+from fidopt_server.challenges.editions import (
+    attach_files,
+    changed_files,
+    check_edition,
+    has_entries,
+    next_edition,
+    phase_files,
+    scoring_problems,
+    verify_file,
+)
 from fidopt_server.challenges.imports import find_import, hidden_source, start_import, try_out_source
-from fidopt_server.challenges.queries import challenge_document, find_challenge, lock_phase, organises
-from fidopt_server.challenges.readiness import phase_files
-from fidopt_server.challenges.tables import Challenge, EditionState, Membership, Phase, Role
-from fidopt_server.challenges.validity import change_problems, setting_problems
+from fidopt_server.challenges.queries import challenge_document, find_challenge, lock_phase
 from fidopt_server.database.base import Document
+from fidopt_server.database.tables import Account, Challenge, EditionState, KnownDataset, Membership, Phase, Role
 from fidopt_server.refusals import Conflict, Forbidden
 from fidopt_server.site import Site
 
 Uploads = Mapping[str, Mapping[FileRole, str]]
+
+_SHAPES_THE_BOARD = ("cases", "scoring", "leaderboard", "evaluator", "baselines")
+
+_LONGEST_VALUE = 200
 
 
 def apply_challenge(
@@ -193,3 +207,68 @@ def retry_failures(session: Session, phase: Phase) -> None:
         edition.rescored = False
     if not phase.frozen_at:
         retire_failed_baselines(session, phase)
+
+
+def setting_problems(session: Session, challenge: Challenge, settings: PhaseSettings) -> Iterator[str]:
+    if settings.scoring and not settings.evaluator.image and settings.cases.dataset:
+        for path in single_case_paths(settings.scoring):
+            yield f'scoring: "{path}" is one hidden case\'s value. Name a mean, or as its error a std.'
+    if not (name := settings.cases.dataset):
+        return
+    given = [settings.slug] if challenge.is_benchmark else given_datasets(session, challenge.id)
+    if name not in given:
+        # The same words whether or not the server has it, since a private dataset's name is private too.
+        mend = suggest(name, given) or " Ask a site admin."
+        yield f'cases.dataset: "{name}" has not been given to this challenge.{mend}'
+        return
+    dataset = session.get_one(KnownDataset, name)
+    if (subset := settings.cases.subset) and subset not in dataset.subsets:
+        known = ", ".join(dataset.subsets) or "none; name them under subsets in its dataset.json, and build it again"
+        yield f'cases.subset: {name} has no subset "{subset}". It has: {known}.'
+    if settings.cases.release_development and not dataset.development_checksum and not challenge.is_benchmark:
+        yield f"cases.release_development: {name} has no built development cases. Build them, or turn this off."
+    yield from _baseline_problems(settings, dataset)
+
+
+def _baseline_problems(settings: PhaseSettings, dataset: KnownDataset) -> Iterator[str]:
+    for name in settings.baselines:
+        try:
+            reason = why_not_applicable(find_method(name), dataset.name, Descriptor.model_validate(dataset.descriptor))
+        except Refusal as refusal:
+            yield f"baselines: {refusal}"
+            continue
+        if not reason and takes_atlases(name) and not dataset.development_checksum:
+            reason = "its atlases are the development cases, and none is built"
+        if reason:
+            yield f"baselines: {name} does not apply, since {reason}. See `fidopt methods {dataset.name}`."
+
+
+def change_problems(session: Session, phase: Phase, settings: PhaseSettings, *, new_files: bool) -> Iterator[str]:
+    old = phase.settings
+    if phase.frozen_at:
+        changed = [group for group in _SHAPES_THE_BOARD if getattr(old, group) != getattr(settings, group)]
+        yield from (f"{group}: the board is frozen. Unfreeze it to change this." for group in changed)
+        if settings.submission.closes_at != old.submission.closes_at or (settings.open and not old.open):
+            yield "open: the board is frozen. Unfreeze it before opening the phase again."
+    if phase.challenge.is_benchmark and (settings.cases.subset or settings.files or settings.scoring):
+        yield "cases: the benchmark scores whole datasets, with the built-in evaluator and columns. Make a challenge."
+    edition = next_edition(session, phase) or phase.edition
+    scores_alike = not new_files and old.cases == settings.cases and old.files == settings.files
+    if edition and edition.state is EditionState.READY and scores_alike and settings.scoring != old.scoring:
+        yield from scoring_problems(session, settings, edition, with_results=True)
+
+
+def describe_changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in new | old:
+            yield from describe_changes(old.get(key), new.get(key), f"{path}.{key}" if path else key)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and old and isinstance(old[0], dict):
+        for number, pair in enumerate(zip(old, new, strict=True)):
+            yield from describe_changes(*pair, f"{path}.{number}")
+    elif old != new:
+        yield f"{path} from {_shown(old)} to {_shown(new)}"
+
+
+def _shown(value: Any) -> str:
+    text = "nothing" if value in (None, "", []) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"

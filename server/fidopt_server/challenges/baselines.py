@@ -1,16 +1,31 @@
-"""Enters the catalogue's methods that a phase names, outside any quota."""
+"""The catalogue's methods that a phase enters as baselines."""
+
+from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from fidopt.contracts.applicability import why_not_applicable
+from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.methods import find_method
-from fidopt_server.challenges.audit import audit
-from fidopt_server.challenges.imports import development_source, find_import
-from fidopt_server.challenges.queries import mark_board_stale
-from fidopt_server.challenges.tables import Phase
-from fidopt_server.submissions.lifecycle import cancel_submission, start_submission
-from fidopt_server.submissions.tables import Form, Purpose, Result, State, Submission
+from fidopt.contracts.locations import shipped
+from fidopt.contracts.methods import METHOD_FILE, ChosenMethod, find_method, read_method
+from fidopt_server.database.tables import KnownDataset, Phase, Purpose, State, Submission
+
+
+def light_methods(dataset: KnownDataset) -> list[ChosenMethod]:
+    """The applicable shipped methods that install nothing, the do-nothing one first."""
+    descriptor = Descriptor.model_validate(dataset.descriptor)
+    folders = sorted(file.parent for file in shipped("methods").glob(f"*/{METHOD_FILE}"))
+    methods = [read_method(folder) for folder in folders if _installs_nothing(folder / "setup.sh")]
+    usable = [
+        each for each in methods if not (each.method.atlases or why_not_applicable(each, dataset.name, descriptor))
+    ]
+    return sorted(usable, key=lambda chosen: not chosen.method.do_nothing)
+
+
+def _installs_nothing(script: Path) -> bool:
+    return script.is_file() and all(line.startswith(b"#") for line in script.read_bytes().splitlines() if line.strip())
 
 
 def takes_atlases(name: str) -> bool:
@@ -30,36 +45,6 @@ def current_baselines(session: Session, phase: Phase) -> dict[str, Submission]:
         Submission.phase_id == phase.id, Submission.purpose == Purpose.BASELINE, Submission.published
     )
     return {submission.name: submission for submission in session.scalars(query)}
-
-
-def enter_baselines(session: Session, phase: Phase) -> None:
-    wanted, entered = phase.settings.baselines, current_baselines(session, phase)
-    retired = [each for name, each in entered.items() if name not in wanted or _is_outdated(session, phase, each)]
-    for submission in retired:
-        if not submission.state.is_final:
-            cancel_submission(session, submission.id)
-        submission.published = False
-        del entered[submission.name]
-    atlases = find_import(session, development_source(session, phase))
-    atlas_id = atlases.case_set_id if atlases else None
-    for name in wanted:
-        if name not in entered and (atlas_id or not takes_atlases(name)):
-            submission = Submission(phase_id=phase.id, purpose=Purpose.BASELINE, form=Form.METHOD, name=name)
-            submission.atlas_case_set_id = atlas_id
-            session.add(submission)
-            session.flush()
-            start_submission(session, submission)
-            audit(session, phase.challenge_id, None, f"{phase.slug}: entered the baseline {name}.")
-    if retired:
-        mark_board_stale(session, phase.id)
-
-
-def _is_outdated(session: Session, phase: Phase, submission: Submission) -> bool:
-    """It ran on other cases, so that its outputs could not be rescored."""
-    if submission.edition_id == phase.edition_id or not submission.state.is_final:
-        return False
-    result = select(Result.id).where(Result.submission_id == submission.id, Result.edition_id == phase.edition_id)
-    return session.scalar(result) is None
 
 
 def retire_failed_baselines(session: Session, phase: Phase) -> None:

@@ -1,4 +1,4 @@
-"""Which of the corpus's datasets the server knows, and who may use them."""
+"""The corpus's datasets on the server: which are known, which challenge has each, and the benchmark's phases."""
 
 import hashlib
 import logging
@@ -7,23 +7,30 @@ from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import select, update
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from fidopt.contracts.challenges import BENCHMARK, CaseSource, ChallengeSettings, PhaseSettings
 from fidopt.contracts.corpus_files import INDEX_FILE
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import data_folder, development_folder
-from fidopt_server.accounts.tables import Account
-from fidopt_server.challenges.audit import audit
-from fidopt_server.challenges.benchmark import align_benchmark, lock_benchmark
+from fidopt.corpus.built import built_names, open_dataset
+from fidopt_server.accounts.audit import audit
+from fidopt_server.challenges.baselines import light_methods
 from fidopt_server.challenges.imports import dataset_checksum
 from fidopt_server.challenges.queries import phases_of
-from fidopt_server.challenges.tables import Challenge, DatasetGrant, KnownDataset, Phase
 from fidopt_server.database.base import Document
+from fidopt_server.database.tables import Account, Challenge, DatasetGrant, KnownDataset, Phase
 from fidopt_server.refusals import Conflict, NotFound
 from fidopt_server.site import Site
 
 log = logging.getLogger(__name__)
+
+NESTED = {"phases", "combined_boards"}
+"""The settings that a challenge's own document leaves out."""
+
+_SUMMARY = "A standing leaderboard for each openly licensed dataset on this server."
 
 
 def watch_corpus(site: Site) -> None:
@@ -55,8 +62,6 @@ def _corpus_stamp() -> str:
 
 
 def _describe_built() -> dict[str, Document]:
-    from fidopt.corpus.built import built_names, open_dataset
-
     found: dict[str, dict[str, Any]] = {}
     with_development = built_names("development")
     for name in built_names():
@@ -129,3 +134,61 @@ def take_dataset_back(session: Session, admin: Account, challenge: Challenge, na
         session.delete(grant)
         audit(session, challenge.id, admin, f"Took the dataset {name} back.")
         align_benchmark(session)
+
+
+def lock_benchmark(session: Session) -> Challenge:
+    """Whoever changes a challenge's settings or its datasets holds this one lock first."""
+    query = select(Challenge).where(Challenge.slug == BENCHMARK).with_for_update(key_share=True)
+    if session.scalar(query) is None:
+        settings = ChallengeSettings(slug=BENCHMARK, title="Benchmark", summary=_SUMMARY)
+        try:
+            with session.begin_nested():
+                session.add(Challenge(slug=BENCHMARK, document=settings.model_dump(mode="json", exclude=NESTED)))
+        except IntegrityError:
+            pass  # Another process made it first.
+    return session.scalars(query).one()
+
+
+def align_benchmark(session: Session) -> None:
+    benchmark = lock_benchmark(session)
+    offered = {dataset.name: dataset for dataset in _offered(session)}
+    phases = {phase.slug: phase for phase in session.scalars(select(Phase).where(Phase.challenge_id == benchmark.id))}
+    for name, phase in phases.items():
+        if phase.withdrawn == (name in offered):
+            phase.withdrawn, phase.is_open, phase.settled = name not in offered, False, False
+            audit(session, benchmark.id, None, f"{'Withdrew' if phase.withdrawn else 'Offered'} {name}.")
+    for name in sorted(offered.keys() - phases.keys()):
+        session.add(Phase(challenge_id=benchmark.id, slug=name, document=_first_settings(offered[name])))
+        audit(session, benchmark.id, None, f"Offered {name}.")
+    if without := [slug for slug, board in benchmark.combined.items() if not offered.keys() >= set(board["phases"])]:
+        benchmark.combined = {slug: board for slug, board in benchmark.combined.items() if slug not in without}
+        audit(session, benchmark.id, None, f"Removed the combined boards that lost a phase: {', '.join(without)}.")
+
+
+def _offered(session: Session) -> list[KnownDataset]:
+    # A dataset that shares its images with a challenge's would give away scores on that challenge's test cases.
+    taken = select(KnownDataset.origin).join(DatasetGrant)
+    offered = select(KnownDataset).where(KnownDataset.present, KnownDataset.is_open)
+    return list(session.scalars(offered.where(KnownDataset.origin.not_in(session.scalars(taken).all()))))
+
+
+def _first_settings(dataset: KnownDataset) -> Document:
+    return PhaseSettings(
+        slug=dataset.name,
+        title=title_of(dataset),
+        accepts="both",
+        cases=CaseSource(dataset=dataset.name, release_development=True),
+        baselines=tuple(chosen.name for chosen in light_methods(dataset) if chosen.method.do_nothing),
+    ).model_dump(mode="json")
+
+
+def title_of(dataset: KnownDataset) -> str:
+    return (dataset.descriptor.get("title") or "").strip()[:200] or dataset.name
+
+
+def draft_challenge(dataset: KnownDataset) -> ChallengeSettings:
+    """It takes containers alone, which is the choice that gives nothing away."""
+    baselines = tuple(chosen.name for chosen in light_methods(dataset))
+    phase = PhaseSettings(slug="test", title="Test", cases=CaseSource(dataset=dataset.name), baselines=baselines)
+    summary = (dataset.descriptor.get("summary") or "")[:1000]
+    return ChallengeSettings(slug=dataset.name.lower(), title=title_of(dataset), summary=summary, phases=(phase,))

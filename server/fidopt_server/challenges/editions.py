@@ -1,129 +1,175 @@
-"""Moves each phase towards what its settings ask for: cases imported, an edition checked, the phase open."""
+"""A phase's editions: the files that make one, its checks, and what keeps the phase from scoring with it."""
 
-import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
+from fidopt.contracts.challenges import FILE_SETTINGS, FileRole, PhaseSettings
+from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import SCORER_VERSION
-from fidopt_server.accounts.tables import Account
-from fidopt_server.challenges.audit import audit
-from fidopt_server.challenges.baselines import enter_baselines, needs_atlases
-from fidopt_server.challenges.imports import (
-    CHECK_SECONDS,
-    development_source,
-    hidden_source,
-    request_import,
-    try_out_source,
+from fidopt.contracts.uploads import UploadKind
+from fidopt.pipeline.trials import order_problems, path_problems
+from fidopt_server.accounts.audit import audit
+from fidopt_server.challenges.imports import CHECK_SECONDS, find_import, hidden_source
+from fidopt_server.database.tables import (
+    UNFINISHED,
+    Account,
+    Edition,
+    EditionState,
+    Job,
+    Phase,
+    PhaseFile,
+    Purpose,
+    Result,
+    State,
+    Submission,
+    Upload,
 )
-from fidopt_server.challenges.queries import lock_phase
-from fidopt_server.challenges.readiness import edition_hindrances, gpu_problems, missing_parts, phase_files
-from fidopt_server.challenges.tables import CaseImport, Edition, EditionState, Phase
-from fidopt_server.jobs.queueing import enqueue
-from fidopt_server.site import Site
-from fidopt_server.submissions.lifecycle import rescore, rescoring_left
-from fidopt_server.submissions.tables import Purpose, State, Submission
+from fidopt_server.queue.jobs import enqueue
+from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.refusals import Conflict
+from fidopt_server.uploads.stored import complete_upload
+
+_NOUNS = {"cases": "cases", "evaluator": "evaluator", "truth": "ground truth", "sample": "sample submission"}
+
+VERIFY_FILE = "verify-file"
 
 CHECK_EDITION = "check-edition"
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class Hindrance:
+    text: str
+    passing: bool = False
+    """The server is working on it. Otherwise an organiser must act."""
 
 
-def tend_phases(site: Site) -> None:
-    with site.reading() as session:
-        unsettled = session.scalars(select(Phase.id).where(~Phase.settled, ~Phase.withdrawn)).all()
-    for phase_id in unsettled:
-        try:
-            _tend(site, phase_id)
-        except Exception:
-            log.exception("A phase could not be advanced, and will be tried again")
+def phase_files(session: Session, phase: Phase) -> dict[FileRole, PhaseFile]:
+    files = {file.role: file for file in session.scalars(select(PhaseFile).where(PhaseFile.phase_id == phase.id))}
+    return {role: files[role] for role in FILE_SETTINGS if role in files}
 
 
-def _tend(site: Site, phase_id: int) -> None:
-    # Submissions are locked before their phase, so what touches them stays outside the phase's lock.
-    with site.writing() as session:
-        phase = session.get_one(Phase, phase_id)
-        for edition in filter(None, (phase.edition, next_edition(session, phase))):
-            if edition.state is EditionState.READY and not edition.rescored and not phase.frozen_at:
-                rescore(session, edition)
-                edition.rescored = True
-    with site.writing() as session:
-        phase = lock_phase(session, phase_id)
-        can_score = not phase.withdrawn and _advance(session, phase)
-    if can_score:
-        with site.writing() as session:
-            enter_baselines(session, session.get_one(Phase, phase_id))
+def missing_parts(session: Session, phase: Phase) -> Iterator[Hindrance]:
+    """Why the settings do not yet make an edition."""
+    settings, files = phase.settings, phase_files(session, phase)
+    if not settings.cases.dataset:
+        if not settings.cases.folder and (settings.accepts != "predictions" or settings.cases.inputs):
+            yield Hindrance("cases: choose a dataset, or upload cases with their sockets.")
+        if not settings.evaluator.image:
+            yield Hindrance("evaluator.image: upload an evaluator. The built-in one scores only datasets.")
+    for role, name in settings.files.items():
+        field, file = ".".join(FILE_SETTINGS[role]), files.get(role)
+        if file is None:
+            yield Hindrance(f"{field}: the server does not have {name}. Upload it.")
+        elif file.state is EditionState.FAILED:
+            yield Hindrance(f"{field}: {file.problem}")
+        elif file.state is EditionState.CHECKING:
+            yield Hindrance(f"Verifying the {_NOUNS[role]}.", passing=True)
+    if source := hidden_source(session, phase):
+        request = find_import(session, source)
+        if request is None or request.state is EditionState.CHECKING:
+            yield Hindrance("Importing the cases.", passing=True)
+        elif request.state is EditionState.FAILED:
+            yield Hindrance(f"cases: {request.problem}")
 
 
-def is_rescored(session: Session, edition: Edition) -> bool:
-    return edition.state is EditionState.READY and edition.rescored and not rescoring_left(session, edition)
+def edition_hindrances(session: Session, phase: Phase, edition: Edition) -> Iterator[Hindrance]:
+    """Why the phase should not score with this edition."""
+    settings = phase.settings
+    if edition.state is EditionState.CHECKING:
+        yield Hindrance("Scoring trial submissions.", passing=True)
+    elif edition.state is EditionState.FAILED:
+        yield Hindrance(edition.problem)
+    elif edition.scorer_version not in (None, SCORER_VERSION):
+        yield Hindrance("This fidopt scores otherwise than the one that made the board. Switch to the rescored board.")
+    elif settings.accepts != "predictions" and edition.case_set_id is None:
+        yield Hindrance("Algorithms need cases, and the board's edition has none. Switch to the new edition.")
+    else:
+        yield from map(Hindrance, scoring_problems(session, settings, edition, with_results=not phase.is_open))
+
+
+def examples_of(session: Session, edition: Edition, *, with_results: bool = True) -> list:
+    """`metrics.json` documents that this edition's evaluator wrote."""
+    latest = select(Result.metrics).where(Result.edition_id == edition.id).order_by(Result.id.desc()).limit(5)
+    return list(edition.trials.values()) or (list(session.scalars(latest)) if with_results else [])
+
+
+def scoring_problems(session: Session, settings: PhaseSettings, edition: Edition, *, with_results: bool) -> list[str]:
+    """Participants' results must never close an open phase, so the caller says whether they count."""
+    scoring = settings.scoring or edition.default_scoring
+    if scoring is None:
+        return ["scoring.score: give the title and the path of the score that your evaluator writes."]
+    paths = path_problems(scoring, examples_of(session, edition, with_results=with_results))
+    return paths or order_problems(scoring, edition.trials, built_in=edition.evaluator_upload_id is None)
+
+
+def gpu_problems(session: Session, settings: PhaseSettings) -> list[str]:
+    needs = {"resources.gpu": settings.resources, "evaluator.resources.gpu": settings.evaluator.resources}
+    return [
+        f"{field}: {reason}"
+        for field, resources in needs.items()
+        if resources.gpu and (reason := why_no_worker(session, gpu=True, memory_mb=resources.limits.memory_mb))
+    ]
+
+
+def attach_files(
+    session: Session,
+    account: Account | None,
+    phase: Phase,
+    old_names: Mapping[FileRole, str],
+    uploads: Mapping[FileRole, str],
+) -> None:
+    """A file under the same name stays unless an upload with other content replaces it."""
+    names, held, changed = phase.settings.files, phase_files(session, phase), changed_files(session, phase, uploads)
+    for role in FILE_SETTINGS:
+        file = held.get(role)
+        if role in changed:
+            _attach(session, account, phase, role, _own_upload(session, account, phase, role, uploads[role]), file)
+        elif file and (role not in names or (role not in uploads and names[role] != old_names.get(role))):
+            session.delete(file)
+
+
+def changed_files(session: Session, phase: Phase, uploads: Mapping[FileRole, str]) -> set[FileRole]:
+    def digest(upload_id: str) -> str | None:
+        upload = session.get(Upload, upload_id)
+        return upload.digest if upload else None
+
+    held = phase_files(session, phase)
+    return {role for role in uploads if role not in held or digest(held[role].upload_id) != digest(uploads[role])}
+
+
+def _own_upload(session: Session, account: Account | None, phase: Phase, role: FileRole, upload_id: str) -> Upload:
+    field = f"{phase.slug}: {'.'.join(FILE_SETTINGS[role])}"
+    if role not in phase.settings.files:
+        raise Refusal(f"{field} names no file, and yet one was sent. Give it the file's name.")
+    owner = account or session.get_one(Account, session.get_one(Upload, upload_id).account_id)
+    return complete_upload(session, owner, upload_id, UploadKind(role))
+
+
+def _attach(
+    session: Session, account: Account | None, phase: Phase, role: FileRole, upload: Upload, file: PhaseFile | None
+) -> None:
+    if phase.frozen_at:
+        raise Conflict(f"The board of {phase.slug} is frozen. Unfreeze it before replacing its {role}.")
+    file = file or PhaseFile(phase_id=phase.id, role=role)
+    file.upload_id = upload.id
+    session.add(file)
+    verify_file(session, file)
+    audit(session, phase.challenge_id, account, f"{phase.slug}: uploaded {phase.settings.files[role]} as its {role}.")
+
+
+def verify_file(session: Session, file: PhaseFile) -> None:
+    """Cases are verified as they are imported, and a sample as it is scored."""
+    file.state, file.problem = EditionState.READY, ""
+    if file.role in ("evaluator", "truth"):
+        file.state = EditionState.CHECKING
+        enqueue(session, VERIFY_FILE, file.upload_id, seconds=CHECK_SECONDS, containers=file.role == "evaluator")
 
 
 def next_edition(session: Session, phase: Phase) -> Edition | None:
     return session.get(Edition, phase.next_edition_id) if phase.next_edition_id else None
-
-
-def _advance(session: Session, phase: Phase) -> bool:
-    """Says whether the phase can score."""
-    cases = request_import(session, hidden_source(session, phase))
-    phase.import_id = cases.id if cases else None
-    missing = list(missing_parts(session, phase))
-    if missing or phase.frozen_at:
-        phase.next_edition_id = None
-    else:
-        _ask_for_edition(session, phase, cases)
-    coming = next_edition(session, phase)
-    if coming and _switches_by_itself(session, phase, coming):
-        switch_edition(session, None, phase, coming)
-    try_outs = request_import(session, try_out_source(session, phase))
-    atlases = request_import(session, development_source(session, phase)) if needs_atlases(phase) else None
-    phase.try_out_case_set_id = try_outs.case_set_id if try_outs else None
-
-    hindrances = list(edition_hindrances(session, phase, phase.edition)) if phase.edition else []
-    lacks_gpu = phase.settings.open and not phase.is_open and bool(gpu_problems(session, phase.settings))
-    can_score = phase.edition is not None and not lacks_gpu and not phase.frozen_at and not hindrances
-    # A new sample for the edition in use is no reason to close.
-    if not (phase.is_open and phase.settings.open and hindrances and all(each.passing for each in hindrances)):
-        _set_open(session, phase, can_score and phase.settings.open)
-    is_importing = any(each and each.state is EditionState.CHECKING for each in (try_outs, atlases))
-    is_waiting = lacks_gpu or is_importing or any(each.passing for each in missing + hindrances)
-    phase.settled = not (is_waiting or _is_rescoring(session, phase))
-    return can_score
-
-
-def _is_rescoring(session: Session, phase: Phase) -> bool:
-    live, coming = phase.edition, next_edition(session, phase)
-    if live and live.state is EditionState.READY and not live.rescored and not phase.frozen_at:
-        return True
-    # A worker may have finished it since the choice to switch was made, so only a choice left to people is final.
-    is_decided = coming and is_rescored(session, coming) and not _switches_by_itself(session, phase, coming)
-    return bool(coming and coming.state is not EditionState.FAILED and not is_decided)
-
-
-def _set_open(session: Session, phase: Phase, is_open: bool) -> None:
-    if phase.is_open != is_open:
-        phase.is_open = is_open
-        audit(session, phase.challenge_id, None, f"{phase.slug}: {'opened' if is_open else 'closed'}.")
-
-
-def _ask_for_edition(session: Session, phase: Phase, cases: CaseImport | None) -> None:
-    uploads = {role: file.upload_id for role, file in phase_files(session, phase).items()}
-    parts = {
-        "case_set_id": cases.case_set_id if cases else None,
-        "evaluator_upload_id": uploads.get("evaluator"),
-        "truth_upload_id": uploads.get("truth"),
-        "scorer_version": None if "evaluator" in uploads else SCORER_VERSION,
-    }
-    candidates = filter(None, (phase.edition, next_edition(session, phase)))
-    edition = next((each for each in candidates if all(getattr(each, key) == parts[key] for key in parts)), None)
-    if edition is None:
-        edition = Edition(phase_id=phase.id, sample_upload_id=uploads.get("sample"), **parts)
-        session.add(edition)
-        check_edition(session, phase, edition)
-    elif edition.sample_upload_id != uploads.get("sample") and edition.state is not EditionState.CHECKING:
-        edition.sample_upload_id = uploads.get("sample")
-        check_edition(session, phase, edition)
-    phase.next_edition_id = None if edition.id == phase.edition_id else edition.id
 
 
 def check_edition(session: Session, phase: Phase, edition: Edition) -> None:
@@ -146,15 +192,6 @@ def check_edition(session: Session, phase: Phase, edition: Edition) -> None:
         )
 
 
-def _switches_by_itself(session: Session, phase: Phase, coming: Edition) -> bool:
-    """An organiser decides whenever a participant's rank could change. `benchmark` has nobody to ask."""
-    if phase.edition is None:
-        return coming.state is EditionState.READY
-    if not is_rescored(session, coming) or any(edition_hindrances(session, phase, coming)):
-        return False
-    return phase.challenge.is_benchmark or not has_entries(session, phase)
-
-
 def has_entries(session: Session, phase: Phase) -> bool:
     entries = select(Submission.id).where(
         Submission.phase_id == phase.id,
@@ -162,6 +199,18 @@ def has_entries(session: Session, phase: Phase) -> bool:
         Submission.state.in_([state for state in State if state is State.SCORED or not state.is_final]),
     )
     return session.scalar(entries.limit(1)) is not None
+
+
+def is_rescored(session: Session, edition: Edition) -> bool:
+    return edition.state is EditionState.READY and edition.rescored and not rescoring_left(session, edition)
+
+
+def rescoring_left(session: Session, edition: Edition) -> int:
+    return session.execute(select(func.count(Job.id)).where(*scoring_under(edition))).scalar_one()
+
+
+def scoring_under(edition: Edition) -> tuple[ColumnElement[bool], ...]:
+    return Job.kind == "score", Job.subject == str(edition.id), Job.state.in_(UNFINISHED)
 
 
 def switch_edition(session: Session, account: Account | None, phase: Phase, edition: Edition) -> None:

@@ -1,30 +1,22 @@
-"""Gets the cases that a phase asks for into the file store."""
+"""Requests to copy a phase's cases into the file store. Jobs carry them out."""
 
 import hashlib
 import json
-import logging
-from typing import TYPE_CHECKING
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from fidopt.contracts.errors import Refusal
-from fidopt_server.cases.tables import CaseSetVersion
-from fidopt_server.challenges.tables import CaseImport, EditionState, KnownDataset, Phase, PhaseFile
+from fidopt.corpus.built import BuiltDataset
 from fidopt_server.database.base import Document
-from fidopt_server.jobs.queueing import enqueue
-from fidopt_server.site import Site
-
-if TYPE_CHECKING:
-    from fidopt.corpus.built import BuiltDataset
+from fidopt_server.database.tables import CaseImport, EditionState, KnownDataset, Phase, PhaseFile
+from fidopt_server.queue.jobs import enqueue, enqueue_for_server
 
 IMPORT_UPLOAD = "import-cases"
+IMPORT_TEST_CASES, IMPORT_TRY_OUT_CASES = "import-test-cases", "import-try-out-cases"
+"""Two kinds, so that a phase's opening never waits for try-out cases."""
 CHECK_SECONDS = 6 * 3600
 
-log = logging.getLogger(__name__)
 
-
-def dataset_checksum(dataset: "BuiltDataset") -> str:
+def dataset_checksum(dataset: BuiltDataset) -> str:
     """The descriptor counts too, since it holds the subsets, the patients and the scoring settings."""
     return _digest({"cases": dataset.checksum, "descriptor": dataset.descriptor.model_dump(mode="json")})
 
@@ -80,66 +72,20 @@ def start_import(session: Session, request: CaseImport) -> None:
     """An upload is read by a worker, in the sandbox. The corpus is read by the server, which alone sees it."""
     request.state, request.problem = EditionState.CHECKING, ""
     session.flush()
+    if (kind := import_kind(request)) == IMPORT_UPLOAD:
+        enqueue(session, kind, request.id, seconds=CHECK_SECONDS)
+    else:
+        enqueue_for_server(session, kind, request.id)
+
+
+def import_kind(request: CaseImport) -> str:
     if "upload" in request.source:
-        enqueue(session, IMPORT_UPLOAD, request.id, seconds=CHECK_SECONDS)
+        return IMPORT_UPLOAD
+    return IMPORT_TEST_CASES if request.source.get("split") == "test" else IMPORT_TRY_OUT_CASES
 
 
 def _digest(source: Document) -> str:
     return hashlib.sha256(json.dumps(source, sort_keys=True).encode()).hexdigest()
-
-
-def import_test_cases(site: Site) -> None:
-    for request in _waiting(site):
-        if request.source.get("split") == "test":
-            _import(site, request)
-
-
-def import_try_out_cases(site: Site) -> None:
-    """Apart from the test cases, so that no phase opens later for them."""
-    for request in _waiting(site):
-        if request.source.get("split") == "development" or "simulate" in request.source:
-            _import(site, request)
-
-
-def _waiting(site: Site) -> list[CaseImport]:
-    with site.reading() as session:
-        return list(session.scalars(select(CaseImport).where(CaseImport.state == EditionState.CHECKING)))
-
-
-def _import(site: Site, request: CaseImport) -> None:
-    try:
-        version, findings = (
-            _simulate(site, request.source) if "simulate" in request.source else _read(site, request.source)
-        )
-    except Exception as error:
-        # Whatever one dataset does, the others must still be imported.
-        if not isinstance(error, Refusal | OSError):
-            log.exception("Cases could not be imported")
-        with site.writing() as session:
-            fail_import(session, request.id, str(error) or type(error).__name__)
-    else:
-        with site.writing() as session:
-            finish_import(session, request.id, version.id, findings)
-
-
-def _simulate(site: Site, source: Document) -> tuple[CaseSetVersion, Document]:
-    from fidopt_server.cases.versions import simulate_version
-
-    with site.reading() as session:
-        version = session.get_one(CaseSetVersion, source["simulate"])
-    return simulate_version(site, version), {}
-
-
-def _read(site: Site, source: Document) -> tuple[CaseSetVersion, Document]:
-    from fidopt.corpus.built import open_dataset
-    from fidopt_server.cases.versions import import_dataset
-    from fidopt_server.challenges.findings import findings_of
-
-    dataset = open_dataset(source["dataset"], source["split"])
-    if dataset_checksum(dataset) != source["checksum"]:
-        raise Refusal(f"{dataset.name} changed while it was read.")
-    version = import_dataset(site, dataset, subset=source["subset"], public_names=source["public"])
-    return version, findings_of(dataset, source["subset"]) if source["split"] == "test" else {}
 
 
 def finish_import(session: Session, import_id: str, case_set_id: str, findings: Document) -> None:

@@ -5,16 +5,18 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from fidopt_server.accounts.tables import Account
-from fidopt_server.challenges.audit import audit
-from fidopt_server.challenges.editions import is_rescored, next_edition, switch_edition
+from fidopt_server.accounts.audit import audit
+from fidopt_server.challenges.editions import (
+    edition_hindrances,
+    is_rescored,
+    next_edition,
+    rescoring_left,
+    switch_edition,
+)
 from fidopt_server.challenges.queries import lock_phase
-from fidopt_server.challenges.readiness import edition_hindrances
-from fidopt_server.challenges.tables import Phase
 from fidopt_server.database.base import now
+from fidopt_server.database.tables import Account, Phase, Purpose, State, Submission
 from fidopt_server.refusals import Conflict, NotFound
-from fidopt_server.submissions.lifecycle import rescoring_left
-from fidopt_server.submissions.tables import Purpose, State, Submission
 
 Decision = Literal["release", "freeze", "unfreeze"]
 

@@ -1,13 +1,12 @@
-"""Finds challenges and phases, and says who organises them."""
+"""Finds challenges and phases."""
 
 from copy import deepcopy
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from fidopt_server.accounts.tables import Account
-from fidopt_server.challenges.tables import Challenge, Membership, Phase, Role
 from fidopt_server.database.base import Document
+from fidopt_server.database.tables import Account, Challenge, Membership, Phase
 from fidopt_server.refusals import NotFound
 
 
@@ -39,18 +38,6 @@ def challenge_document(session: Session, challenge: Challenge) -> Document:
     """Its whole `challenge.yml`, as a copy that may be edited."""
     phases = [phase.document for phase in phases_of(session, challenge.id)]
     return deepcopy(challenge.document | {"phases": phases, "combined_boards": list(challenge.combined.values())})
-
-
-def organises(session: Session, account: Account | None, challenge_id: int | None = None) -> bool:
-    """Whether the account organises that challenge or, without one, any. A site admin organises all."""
-    if account is None or account.is_admin:
-        return account is not None
-    query = select(Membership.challenge_id).where(
-        Membership.account_id == account.id, Membership.role == Role.ORGANISER
-    )
-    if challenge_id is not None:
-        query = query.where(Membership.challenge_id == challenge_id)
-    return session.scalar(query.limit(1)) is not None
 
 
 def team_id_of(session: Session, account: Account, challenge_id: int) -> int | None:

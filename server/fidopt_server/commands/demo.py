@@ -20,8 +20,7 @@ def demo(
     ] = False,
 ) -> None:
     """Build a small corpus from real brain templates, run the baselines, and serve their leaderboards."""
-    from fidopt_server.demo.challenge import DEMO, load_demo
-    from fidopt_server.demo.running import run_demo
+    from fidopt_server.demo import DEMO, load_demo, run_demo
     from fidopt_server.logs import log_as_json
     from fidopt_server.site import open_site
 

@@ -20,11 +20,11 @@ def server(
     slots: Slots = 1,
 ) -> None:
     """Serve the site and run its jobs. FIDOPT_SERVER is the server's own folder, FIDOPT_DATA the corpus."""
-    from fidopt_server.accounts.creation import ensure_first_admin
+    from fidopt_server.accounts.accounts import ensure_first_admin
     from fidopt_server.logs import log_as_json
-    from fidopt_server.serving import address_of, listen, serve
     from fidopt_server.site import open_site
-    from fidopt_server.workers.supervisor import running_workers
+    from fidopt_server.web.app import address_of, listen, serve
+    from fidopt_server.work.supervisor import running_workers
 
     log_as_json()
     listener = listen(host, port)

@@ -30,7 +30,7 @@ def worker(gpu: Gpus = None, memory: Memory = None, slots: Slots = 1) -> None:
     from fidopt.contracts.errors import Refusal
     from fidopt_server.logs import log_as_json
     from fidopt_server.settings import load_settings
-    from fidopt_server.workers.supervisor import running_workers
+    from fidopt_server.work.supervisor import running_workers
 
     load_settings()
     if not slots and not gpu_ids(gpu):

@@ -1,1 +1,1 @@
-"""The connection, the column types and the migrations."""
+"""The tables, their migrations, and the file store."""

@@ -1,6 +1,5 @@
 """Brings a database up to this release's schema."""
 
-from importlib import import_module
 from pathlib import Path
 
 from alembic import command
@@ -10,14 +9,12 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, MetaData, text
 
 from fidopt.contracts.errors import Refusal
-from fidopt_server.database.base import Table
+from fidopt_server.database.tables import Table
 
 _MIGRATION_LOCK = 0x66_69_64_6F
 
 
 def all_tables() -> MetaData:
-    for module in sorted(Path(__file__).parent.parent.glob("*/tables.py")):
-        import_module(f"fidopt_server.{module.parent.name}.tables")
     return Table.metadata
 
 
@@ -39,3 +36,12 @@ def upgrade_schema(engine: Engine) -> None:
         if current is not None and current not in known:
             raise Refusal(f"The database has schema {current}, which a later fidopt wrote. Upgrade this installation.")
         command.upgrade(config, "head")
+
+
+def known_revisions(connection: Connection) -> list[str]:
+    """The newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(alembic_config(connection)).walk_revisions()]
+
+
+def current_revision(connection: Connection) -> str | None:
+    return MigrationContext.configure(connection).get_current_revision()

@@ -1,29 +1,57 @@
-"""Whether an account may submit to a phase, by the phase's settings. Quotas and uploads are checked elsewhere."""
+"""Whether an account may submit to a phase, and what a participant is told of the phase's rules."""
 
 from datetime import datetime
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import is_litter
 from fidopt.contracts.licences import method_standing
-from fidopt.contracts.submissions import Asked, SubmissionPlan
+from fidopt.contracts.quotas import Budget
+from fidopt.contracts.submissions import Asked, PhaseRules, SubmissionPlan, split_target
 from fidopt.contracts.tasks import Task
-from fidopt_server.accounts.tables import Account
-from fidopt_server.cases.tables import CaseSetVersion
-from fidopt_server.challenges.tables import Phase
-from fidopt_server.quotas.balances import belongs_to
-from fidopt_server.refusals import Conflict, Forbidden, HttpRefusal
-from fidopt_server.submissions.tables import Form, Purpose, State, Submission
-from fidopt_server.uploads.tables import Upload
+from fidopt.contracts.uploads import Manifest, UploadKind, UploadRequest
+from fidopt.pipeline.predictions import pair_predictions
+from fidopt_server import visibility
+from fidopt_server.challenges import members
+from fidopt_server.challenges.members import why_not_admitted
+from fidopt_server.challenges.queries import find_phase, team_id_of
+from fidopt_server.database.base import now
+from fidopt_server.database.tables import Account, CaseSetVersion, Form, Phase
+from fidopt_server.queue.workers import live_workers
+from fidopt_server.refusals import Conflict, Forbidden, NotYet
+from fidopt_server.submissions.quotas import open_book, require_slot
+from fidopt_server.visibility import offered_bundles, released_cases, test_inputs
 from fidopt_server.wording import moment
 
+_FORMS = {UploadKind.IMAGE: Form.CONTAINER, UploadKind.MODEL: Form.CONTAINER, UploadKind.PREDICTIONS: Form.PREDICTIONS}
 
-class NotYet(HttpRefusal):
-    """A client waits, and asks again."""
 
-    status = 503
+def public_ids(cases: CaseSetVersion | None) -> list[str]:
+    return sorted(cases.public_ids.values()) if cases else []
+
+
+def phase_rules(session: Session, phase: Phase) -> PhaseRules:
+    settings, edition = phase.settings, phase.edition
+    workers = [worker for worker in live_workers(session) if (worker.gpu is not None) == settings.resources.gpu]
+    return PhaseRules(
+        target=phase.target,
+        title=settings.title,
+        closed=why_closed(phase, now()),
+        accepts=settings.accepts,
+        task=edition.case_set.task if edition and edition.case_set else None,
+        own_evaluator=bool(edition and edition.evaluator_upload_id),
+        cases=tuple(public_ids(test_inputs(phase))),
+        development_cases=tuple(public_ids(released_cases(session, phase))),
+        downloads=tuple(offered_bundles(session, phase)),
+        limits=settings.resources.limits,
+        gpu=settings.resources.gpu,
+        hardware=tuple(sorted({worker.hardware for worker in workers})),
+        comments=settings.submission.comments,
+        supplementary_file=settings.submission.supplementary_file,
+        supplementary_url=settings.submission.supplementary_url,
+    )
 
 
 def _is_being_prepared(phase: Phase) -> bool:
@@ -44,12 +72,6 @@ def why_closed(phase: Phase, at: datetime, *, try_out: bool = False) -> str | No
     if settings.opens_at and at < settings.opens_at and not try_out:
         return f"{phase.target} opens on {moment(settings.opens_at)}."
     return None
-
-
-def released_cases(session: Session, phase: Phase) -> CaseSetVersion | None:
-    """The development cases, once an organiser has published them."""
-    cases = session.get(CaseSetVersion, phase.try_out_case_set_id) if phase.try_out_case_set_id else None
-    return cases if cases and not cases.simulated and phase.settings.cases.release_development else None
 
 
 def require_admission(session: Session, phase: Phase, account: Account, at: datetime, *, try_out: bool) -> None:
@@ -109,33 +131,38 @@ def _asked(setting: Asked, given: bool, what: str, flag: str, excused: bool) -> 
     return None
 
 
-def require_parent(
-    session: Session,
-    phase: Phase,
-    account: Account,
-    team_id: int | None,
-    container: tuple[Upload, Upload | None] | None,
-) -> None:
-    """`container` is the image and its model, once they are known."""
-    parent = phase.settings.submission.parent
-    if parent is None:
-        return
-    image, model = aliased(Upload), aliased(Upload)
-    scored = session.execute(
-        select(image.digest, model.digest)
-        .select_from(Submission)
-        .join(Phase)
-        .join(image, image.id == Submission.upload_id)
-        .outerjoin(model, model.id == Submission.model_upload_id)
-        .where(Phase.challenge_id == phase.challenge_id, Phase.slug == parent)
-        .where(Submission.purpose == Purpose.SCORED, Submission.state == State.SCORED)
-        .where(belongs_to(Submission, account.id, team_id))
-    ).all()
-    first = f"{phase.challenge.slug}/{parent}"
-    if not scored:
-        raise Forbidden(f"{phase.target} is for those who have been scored in {first}. Submit there first.")
-    if container and tuple(upload and upload.digest for upload in container) not in scored:
-        raise Forbidden(
-            f"{phase.target} takes only an image and model that have been scored in {first}. "
-            "Submit these there first, or choose the stored ones that you sent there."
-        )
+def check_account(session: Session, phase: Phase, account: Account, form: Form | None, try_out: bool) -> None:
+    if form:
+        require_form(session, phase, form, try_out=try_out)
+    require_admission(session, phase, account, now(), try_out=try_out)
+    if reason := why_not_admitted(session, account, phase.challenge):
+        raise Forbidden(reason)
+    team_id = team_id_of(session, account, phase.challenge_id)
+    if not try_out:
+        members.require_parent(session, phase, account, team_id, None)
+    require_slot(open_book(session, phase, account.id, team_id), Budget.ATTEMPTS if try_out else Budget.SCORED)
+
+
+def check_plan(session: Session, phase: Phase, account: Account, plan: SubmissionPlan) -> None:
+    """Refuses now what would be refused after the upload. It changes nothing."""
+    check_account(session, phase, account, Form(plan.form), plan.try_out)
+    require_details(phase, plan)
+
+
+def check_upload(session: Session, account: Account, request: UploadRequest) -> None:
+    if request.target is None:
+        raise Refusal('Name the phase that this upload is for in "target".')
+    phase = find_phase(session, *split_target(request.target))
+    check_account(session, phase, account, _FORMS.get(request.kind), request.try_out)
+    if request.kind is UploadKind.PREDICTIONS:
+        cases = visibility.released_cases(session, phase) if request.try_out else test_inputs(phase)
+        if cases and cases.task:
+            pair_predictions(_top_names(request), public_ids(cases), cases.task, request.voxels, "The upload")
+
+
+def _top_names(manifest: Manifest) -> list[str]:
+    """Of the files and stores, inside any folders that wrap them all."""
+    paths = [file.path.split("/") for file in manifest.files if not is_litter(file.path)]
+    while paths and all(path[1:] and path[0] == paths[0][0] and not path[0].endswith(".zarr") for path in paths):
+        paths = [path[1:] for path in paths]
+    return sorted({path[0] for path in paths})

@@ -8,13 +8,12 @@ from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.uploads import Manifest, UploadKind, UploadLimits, UploadRequest, UploadStatus
-from fidopt_server.accounts.queries import lock_account
-from fidopt_server.accounts.tables import Account
+from fidopt_server.accounts.accounts import lock_account
 from fidopt_server.database.base import new_id, now
+from fidopt_server.database.tables import Account, Chunk, Need, Upload
 from fidopt_server.refusals import Conflict, NotFound, TooLarge, TooMany
 from fidopt_server.site import Site, discard_files
-from fidopt_server.uploads.holdings import find_upload, is_used, missing_chunks
-from fidopt_server.uploads.tables import Chunk, Need, Upload
+from fidopt_server.uploads.stored import find_upload, is_used, missing_chunks
 from fidopt_server.wording import byte_size
 
 MOST_UNUSED_UPLOADS = 50

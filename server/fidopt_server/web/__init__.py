@@ -1,1 +1,1 @@
-"""What all routes share: access rules, templates and error answers."""
+"""Every route and template, in a folder for each concept."""

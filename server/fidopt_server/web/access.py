@@ -12,10 +12,10 @@ from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.concurrency import run_in_threadpool
 from starlette.routing import Mount
 
-from fidopt_server.accounts.tables import Account, TokenKind
+from fidopt_server.accounts.accounts import organises
 from fidopt_server.accounts.tokens import account_of_token
-from fidopt_server.challenges.queries import find_challenge, organises
-from fidopt_server.challenges.tables import Challenge
+from fidopt_server.challenges.queries import find_challenge
+from fidopt_server.database.tables import Account, Challenge, TokenKind
 from fidopt_server.refusals import Forbidden, NotSignedIn
 from fidopt_server.site import Site
 

@@ -1,28 +1,29 @@
-"""Renders pages. A concept's templates are in its own `templates` folder, and are named `<concept>/<file>`."""
+"""Answers with a page, a redirect or a file. A concept's templates are named `<concept>/<file>`."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 from fastapi import Request
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, PrefixLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from fidopt_server.challenges.queries import organises
+from fidopt_server.accounts.accounts import organises
 from fidopt_server.web.access import csrf_token
 from fidopt_server.wording import byte_size, moment, period
 
 _NOTICE_COOKIE = "fidopt_notice"
-_SERVER = Path(__file__).resolve().parent.parent
+_WEB = Path(__file__).resolve().parent
 
 templates = Environment(
     loader=ChoiceLoader(
         [
             PackageLoader("fidopt_server.web"),
-            PrefixLoader({folder.parent.name: FileSystemLoader(folder) for folder in _SERVER.glob("*/templates")}),
+            PrefixLoader({folder.parent.name: FileSystemLoader(folder) for folder in _WEB.glob("*/templates")}),
         ]
     ),
     autoescape=True,
@@ -30,7 +31,6 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-
 
 # An image would be fetched from another site.
 _MARKDOWN = MarkdownIt("js-default").disable("image")
@@ -79,3 +79,12 @@ def redirect(path: str, notice: str | None = None) -> RedirectResponse:
     if notice:
         response.set_cookie(_NOTICE_COOKIE, quote(notice[:1000], errors="replace")[:3500], max_age=60, httponly=True)
     return response
+
+
+def attachment(content: Iterator[bytes], name: str) -> StreamingResponse:
+    named = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
+    return StreamingResponse(content, headers=named, media_type="application/octet-stream")
+
+
+def plain_text(content: Iterator[bytes]) -> StreamingResponse:
+    return StreamingResponse(content, media_type="text/plain")

@@ -1,1 +1,0 @@
-"""Backups: one archive that any later release restores, on either database and either file store."""

@@ -1,0 +1,1 @@
+"""Stored boards: how they are built and read."""

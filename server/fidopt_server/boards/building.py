@@ -1,0 +1,248 @@
+"""Ranks the published results of one edition of a phase, and stores the board as a snapshot."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Row, Select, delete, or_, select
+from sqlalchemy.orm import Session
+
+from fidopt.boards.board import Analysis, Contender, analyse
+from fidopt.boards.design import apart_if_not_open, with_design
+from fidopt.boards.measuring import Measurements, measure
+from fidopt.contracts.boards import Board, Entry
+from fidopt.contracts.datasets import Descriptor
+from fidopt.contracts.organising import Preview, RankChange
+from fidopt.contracts.scoring import Scoring
+from fidopt_server.database.base import new_id
+from fidopt_server.database.tables import (
+    Account,
+    CaseRun,
+    Edition,
+    MeasuredResult,
+    Phase,
+    Purpose,
+    Result,
+    Snapshot,
+    State,
+    Submission,
+    Team,
+    Upload,
+)
+from fidopt_server.site import Site
+from fidopt_server.wording import moment
+
+_MEASURING_VERSION = 1
+"""Raise it when `Measurements` changes, and every stored one is made again."""
+_NOT_RESCORED = "It has not been scored since the cases, the truth or the evaluator changed."
+_SHOWN = {"latest": "Each team's latest entry.", "best": "Each team's best entry.", "all": "Every published entry."}
+
+_PODIUM = 3
+_ROWS_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class Field:
+    """All that ranking an edition needs from the database, so that the ranking itself holds no session."""
+
+    phase: Phase
+    scoring: Scoring
+    contenders: list[Contender]
+    newly_measured: list[MeasuredResult]
+    descriptor: Descriptor | None
+    has_own_evaluator: bool
+    facts: dict[str, str]
+
+
+def board_under(session: Session, phase: Phase, edition: Edition | None) -> Board:
+    """Worked out now, blind or not: for organisers."""
+    field = read_field(session, phase, edition)
+    return rank_field(field).board if field else Board(title=phase.settings.title)
+
+
+def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field | None:
+    """None while the phase cannot score."""
+    scoring = phase.settings.scoring or (edition.default_scoring if edition else None)
+    if edition is None or scoring is None:
+        return None
+    paths = [(column.path, column.error_path, column.case_path) for column in scoring.columns]
+    digest = hashlib.sha256(json.dumps([_MEASURING_VERSION, paths]).encode()).hexdigest()
+    contenders, newly_measured = [], []
+    for row in session.execute(_entries(edition, digest)).all():
+        if row.result_id is None:
+            entry = _entry(row, None).model_copy(update={"unranked_reason": _NOT_RESCORED})
+            contenders.append(Contender(entry, measure(None, scoring)))
+            continue
+        stored = row.MeasuredResult
+        if stored is None:
+            newly_measured.append(stored := _measure(session, row, scoring, digest))
+        contenders.append(Contender(_entry(row, stored.machine), Measurements(**stored.measurements)))
+    document = edition.case_set and edition.case_set.descriptor
+    descriptor = Descriptor.model_validate(document) if document else None
+    own = edition.evaluator_upload_id is not None
+    return Field(phase, scoring, contenders, newly_measured, descriptor, own, _facts(session, phase, edition))
+
+
+def rank_field(field: Field) -> Analysis:
+    settings = field.phase.settings
+    analysis = analyse(field.contenders, field.scoring, display=settings.leaderboard.show)
+    penalised = field.descriptor.task if field.descriptor and not field.has_own_evaluator else None
+    board = analysis.board.model_copy(update={"title": settings.title})
+    board = with_design(board, field.descriptor, penalised, field.facts)
+    # A dataset that was given to a challenge ranks there, whatever its licence.
+    return replace(
+        analysis, board=apart_if_not_open(board, field.descriptor if field.phase.challenge.is_benchmark else None)
+    )
+
+
+def with_documents(session: Session, edition_id: int, entries: Sequence[Entry]) -> Iterator[Entry]:
+    """The entries with their whole `metrics.json`, one at a time: for organisers."""
+    for entry in entries:
+        metrics = session.scalar(select(Result.metrics).filter_by(submission_id=entry.id, edition_id=edition_id))
+        yield entry.model_copy(update={"metrics": metrics})
+
+
+def _entries(edition: Edition, digest: str) -> Select[*tuple[Any, ...]]:
+    names = (Team.name.label("team"), Account.name.label("account"))
+    was_scored = (Submission.purpose == Purpose.SCORED) & (Submission.state == State.SCORED)
+    return (
+        select(Submission, MeasuredResult, Result.id.label("result_id"), *names)
+        .select_from(Submission)
+        .outerjoin(Result, (Result.submission_id == Submission.id) & (Result.edition_id == edition.id))
+        .outerjoin(MeasuredResult, (MeasuredResult.result_id == Result.id) & (MeasuredResult.columns == digest))
+        .outerjoin(Team, Team.id == Submission.team_id)
+        .outerjoin(Account, Account.id == Submission.account_id)
+        .where(Submission.phase_id == edition.phase_id, Submission.published, Result.id.is_not(None) | was_scored)
+    )
+
+
+def _measure(session: Session, row: Row[*tuple[Any, ...]], scoring: Scoring, digest: str) -> MeasuredResult:
+    """Time and memory are our own measurements, whatever an organiser's evaluator wrote."""
+    metrics = session.scalar(select(Result.metrics).filter_by(id=row.result_id))
+    ran = select(CaseRun.seconds, CaseRun.peak_memory_mb, CaseRun.hardware).filter_by(submission_id=row.Submission.id)
+    runs = session.execute(ran.where(CaseRun.seconds.is_not(None))).all()
+    measured = replace(
+        measure(metrics, scoring),
+        seconds=sum(run.seconds for run in runs) / len(runs) if runs else None,
+        peak_memory_mb=max((run.peak_memory_mb for run in runs if run.peak_memory_mb), default=None),
+    )
+    machine = " and ".join(sorted({run.hardware for run in runs if run.hardware})) or None
+    return MeasuredResult(result_id=row.result_id, columns=digest, measurements=vars(measured), machine=machine)
+
+
+def _entry(row: Row[*tuple[Any, ...]], machine: str | None) -> Entry:
+    submission: Submission = row.Submission
+    is_baseline, method = submission.purpose is Purpose.BASELINE, submission.method or {}
+    supplement = submission.supplementary_upload_id and f"/api/v1/submissions/{submission.id}/supplement"
+    links = {"Link": submission.supplementary_url, "File": supplement}
+    return Entry(
+        id=submission.id,
+        name=submission.name,
+        team=row.team or row.account or "Baseline",
+        owner=None if is_baseline else submission.party,
+        time=submission.created_at,
+        kind=submission.form.value,
+        # An upload's label could claim the same.
+        baseline=is_baseline and bool(method.get("do_nothing")),
+        licence=submission.licence or method.get("licence"),
+        machine=machine,
+        comment=submission.comment,
+        links={label: address for label, address in links.items() if address},
+        unranked_reason=submission.unranked_reason,
+    )
+
+
+def _facts(session: Session, phase: Phase, edition: Edition) -> dict[str, str]:
+    def digest(upload_id: str | None) -> str:
+        return session.get_one(Upload, upload_id).digest[:12] if upload_id else ""
+
+    settings, cases = phase.settings, edition.case_set
+    resources, own = settings.resources, digest(edition.evaluator_upload_id)
+    limits = f"{resources.seconds:g} s and {resources.memory_gb:g} GB a case, {'a' if resources.gpu else 'no'} GPU"
+    return {
+        "Entries shown": _SHOWN[settings.leaderboard.show],
+        "Limits": "" if settings.accepts == "predictions" else f"{limits}, no network",
+        "Frozen": moment(phase.frozen_at) if phase.frozen_at else "",
+        "Edition": str(edition.id),
+        "Data checksum": cases.checksum[:12] if cases else "",
+        "Truth checksum": digest(edition.truth_upload_id),
+        "Evaluator": f"The organisers' own, {own}" if own else f"Built in, version {edition.scorer_version}",
+    }
+
+
+def refresh_boards(site: Site) -> None:
+    behind = or_(Snapshot.phase_id.is_(None), Snapshot.revision != Phase.board_revision)
+    with site.reading() as session:
+        stale = session.scalars(select(Phase.id).outerjoin(Snapshot).where(behind, ~Phase.withdrawn)).all()
+    failures = []
+    for phase_id in stale:
+        try:
+            refresh_board(site, phase_id)
+        except Exception as error:
+            failures.append(error)
+    if failures:
+        raise ExceptionGroup("Some boards could not be refreshed", failures)
+
+
+def refresh_board(site: Site, phase_id: int) -> None:
+    with site.reading() as session:
+        # The revision is read first, so a result that arrives meanwhile leaves the snapshot stale.
+        phase = session.get_one(Phase, phase_id)
+        old = session.get(Snapshot, phase_id)
+        stays = old is not None and phase.frozen_at is not None and old.frozen_at == phase.frozen_at
+        field = None if stays else read_field(session, phase, phase.edition)
+    snapshot = Snapshot(phase_id=phase_id, revision=phase.board_revision)
+    if not stays:
+        _fill(snapshot, phase, rank_field(field) if field else None)
+    fresh = field.newly_measured if field else []
+    for start in range(0, len(fresh), _ROWS_AT_ONCE):
+        with site.writing() as session:
+            _store(session, fresh[start : start + _ROWS_AT_ONCE])
+    with site.writing() as session:
+        session.merge(snapshot)
+
+
+def _store(session: Session, measured: list[MeasuredResult]) -> None:
+    session.execute(delete(MeasuredResult).where(MeasuredResult.result_id.in_([row.result_id for row in measured])))
+    session.add_all(measured)
+
+
+def _fill(snapshot: Snapshot, phase: Phase, analysis: Analysis | None) -> None:
+    board = analysis.board if analysis else Board(title=phase.settings.title)
+    podium = board.model_dump(mode="json", include={"title", "official", "columns", "cases", "verdict"})
+    snapshot.stamp, snapshot.frozen_at, snapshot.entries = new_id(), phase.frozen_at, len(board.ranked)
+    snapshot.podium = podium | {"ranked": [line.model_dump(mode="json") for line in board.ranked[:_PODIUM]]}
+    snapshot.board = board.model_dump_json().encode()
+    snapshot.owners = {each.entry.id: each.entry.owner for each in analysis.ranked} if analysis else {}
+    snapshot.rank_draws = None
+    if analysis and analysis.rank_draws is not None:
+        np.save(stored := io.BytesIO(), analysis.rank_draws.astype(np.min_scalar_type(len(board.ranked))))
+        snapshot.rank_draws = stored.getvalue()
+
+
+def preview_edition(session: Session, phase: Phase, edition: Edition) -> Preview:
+
+    before, after = (board_under(session, phase, each) for each in (phase.edition, edition))
+    old, new = _ranks(before), _ranks(after)
+    rescored = set(session.scalars(select(Result.submission_id).where(Result.edition_id == edition.id)))
+    lines = {line.id: line for line in (*after.ranked, *before.ranked, *after.unranked, *before.unranked)}
+    changes = (
+        RankChange(
+            submission=key,
+            name=line.name,
+            team=line.team,
+            before=old.get(key),
+            after=new.get(key),
+            rescored=key in rescored,
+        )
+        for key, line in lines.items()
+    )
+    return Preview(edition=edition.id, changes=tuple(changes))
+
+
+def _ranks(board: Board) -> dict[str, int | None]:
+    return {line.id: line.rank for line in board.ranked}

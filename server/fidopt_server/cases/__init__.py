@@ -1,1 +1,0 @@
-"""Sets of cases, stored as immutable versions."""

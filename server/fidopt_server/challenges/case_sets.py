@@ -1,0 +1,155 @@
+"""Imports sets of cases into the file store. This is slow for large data: call it outside a transaction."""
+
+import hashlib
+import hmac
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import select
+
+from fidopt.contracts.case_sets import CaseSet
+from fidopt.contracts.corpus_files import ImageFacts
+from fidopt.contracts.errors import Refusal
+from fidopt.contracts.evaluation import default_scoring
+from fidopt.corpus.built import BuiltDataset, built_names, open_dataset
+from fidopt.corpus.cases import BuiltCase
+from fidopt.corpus.export import case_set_of, export_cases
+from fidopt.pipeline.cases import Cases, open_cases
+from fidopt.pipeline.files import checksum_of, files_under
+from fidopt.pipeline.simulated import simulate_cases
+from fidopt_server.database.base import Document, new_id
+from fidopt_server.database.tables import CaseSetVersion
+from fidopt_server.site import Site
+
+_FAR = 1.5
+"""A hidden case stands out when it is this many times beyond the development cases' range."""
+
+
+def import_dataset(
+    site: Site, dataset: BuiltDataset, *, subset: str | None = None, public_names: bool = False
+) -> CaseSetVersion:
+    """`public_names` lets participants know the cases by their own names, as they do those of an open dataset."""
+    if subset is not None and subset not in dataset.subsets:
+        raise Refusal(f'{dataset.name} has no subset "{subset}". Name one with `fidopt draw --subset {subset}=N`.')
+    only = None if subset is None else dataset.subsets[subset]
+    if known := _find(site, case_set_of(dataset, only), public_names, dataset.name):
+        return known
+    with _scratch(site) as folder:
+        export_cases(dataset, folder, only=only)
+        return store_case_set(site, folder, public_names=public_names, dataset=dataset)
+
+
+def simulate_version(site: Site, version: CaseSetVersion) -> CaseSetVersion:
+    """Cases with the same interface, which keep nothing of the real ones but their format."""
+    with _scratch(site) as folder:
+        real = open_cases(site.files.fetch_folder(version.key, folder.with_name("real")))
+        return store_case_set(site, simulate_cases(real, folder).folder, simulated=True, public_names=True)
+
+
+def store_case_set(
+    site: Site,
+    folder: Path,
+    *,
+    simulated: bool = False,
+    public_names: bool = False,
+    dataset: BuiltDataset | None = None,
+) -> CaseSetVersion:
+    cases = open_cases(folder)
+    if known := _find(site, cases.case_set, public_names, dataset.name if dataset else None):
+        return known
+    if problem := site.disk_problem(needed_bytes=2 * sum(file.stat().st_size for file in files_under(folder))):
+        raise Refusal(problem)
+    task = cases.interface.task
+    version = CaseSetVersion(
+        id=(version_id := new_id()),
+        key=f"cases/{version_id}.tar",
+        checksum=cases.case_set.checksum,
+        inputs_checksum=_inputs_checksum(cases),
+        task=task,
+        count=len(cases.ids),
+        dataset=dataset.name if dataset else None,
+        simulated=simulated,
+        public_names=public_names,
+        case_set=cases.case_set.model_dump(mode="json"),
+        public_ids={case_id: case_id for case_id in cases.ids} if public_names else _neutral_ids(site, cases.ids),
+        descriptor=dataset.descriptor.model_dump(mode="json") if dataset else None,
+        default_scoring=default_scoring(cases.evaluation).model_dump(mode="json") if task else None,
+    )
+    site.files.put_folder(version.key, folder)
+    with site.writing() as session:
+        session.add(version)
+    return version
+
+
+def _find(site: Site, case_set: CaseSet, public_names: bool, dataset: str | None) -> CaseSetVersion | None:
+    same = select(CaseSetVersion).filter_by(checksum=case_set.checksum, public_names=public_names, dataset=dataset)
+    with site.reading() as session:
+        return session.scalar(same.order_by(CaseSetVersion.created_at).limit(1))
+
+
+def _neutral_ids(site: Site, case_ids: list[str]) -> dict[str, str]:
+    """Numbered in an order that tells nothing of the names, and that a corrected truth does not change."""
+    key = site.secret_key.encode()
+    shuffled = sorted(case_ids, key=lambda case_id: hmac.digest(key, case_id.encode(), "sha256"))
+    return {case_id: f"case-{number:04d}" for number, case_id in enumerate(shuffled, 1)}
+
+
+def _inputs_checksum(cases: Cases) -> str:
+    told = cases.case_set.model_dump_json(include={"interface", "description", "large"})
+    digest = hashlib.sha256(told.encode())
+    for case_id in sorted(cases.ids):
+        for socket, path in cases.inputs(case_id):
+            digest.update(f"{case_id}\0{socket.slug}\0{checksum_of(path, files_under(path))}".encode())
+    return digest.hexdigest()
+
+
+@contextmanager
+def _scratch(site: Site) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="importing-", dir=site.settings.folder) as folder:
+        yield Path(folder) / "cases"
+
+
+def findings_of(dataset: BuiltDataset, subset: str | None) -> Document:
+    chosen = set(dataset.subsets[subset]) if subset else None
+    cases = [case for case in dataset.cases if chosen is None or case.id in chosen]
+    origin = dataset.descriptor.derivation.dataset if dataset.descriptor.derivation else dataset.name
+    marks: dict[str, list[str]] = defaultdict(list)
+    for case in cases:
+        marks[case.patient] += [f"{origin}/{case.patient}", *(facts.fingerprint or "" for facts in _inputs(case))]
+    public = open_dataset(dataset.name, "development").cases if dataset.name in built_names("development") else ()
+    return {
+        "patients": [sorted(set(each) - {""}) for each in marks.values()],
+        "warnings": list(_surprises(cases, public)) if public else [],
+    }
+
+
+def _inputs(case: BuiltCase) -> list[ImageFacts]:
+    return [facts for role, facts in case.images.items() if role in ("fixed", "moving", "image")]
+
+
+def _orientation(facts: ImageFacts) -> tuple[int, ...]:
+    axes = np.reshape(facts.direction, (len(facts.size), -1)).T
+    return tuple(int(np.sign(axis[nearest]) * (nearest + 1)) for axis in axes for nearest in [np.abs(axis).argmax()])
+
+
+def _surprises(hidden: Sequence[BuiltCase], public: Sequence[BuiltCase]) -> Iterator[str]:
+    known = [facts for case in public for facts in _inputs(case)]
+    orientations, types = set(map(_orientation, known)), {facts.type for facts in known}
+    spacings, largest = np.sort([facts.spacing for facts in known]), max(np.prod(facts.size) for facts in known)
+    finest, coarsest = spacings.min(axis=0) / _FAR, spacings.max(axis=0) * _FAR
+    tests: dict[str, Callable[[ImageFacts], object]] = {
+        "orientation": lambda facts: _orientation(facts) not in orientations,
+        "voxel type": lambda facts: facts.type not in types,
+        "spacing": lambda facts: np.any((np.sort(facts.spacing) < finest) | (np.sort(facts.spacing) > coarsest)),
+        "size": lambda facts: np.prod(facts.size) > _FAR * largest,
+    }
+    for quality, differs in tests.items():
+        if odd := [case.id for case in hidden if any(map(differs, _inputs(case)))]:
+            yield (
+                f"{len(odd)} of the hidden cases, such as {odd[0]}, differ in {quality} from every development case. "
+                "Say so in the instructions: an algorithm may fail on them."
+            )

@@ -1,0 +1,133 @@
+"""The demo: a challenge of three phases on simulated variations of real brain templates."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+
+import platformdirs
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from fidopt.contracts.challenges import CaseSource, ChallengeSettings, Page, PhaseSettings, Resources
+from fidopt.contracts.documents import read_data, write_document
+from fidopt.contracts.errors import Refusal
+from fidopt.contracts.tasks import Task
+from fidopt.corpus.demo import build_demo
+from fidopt_server.accounts.accounts import account_named, ensure_first_admin, password_matches
+from fidopt_server.challenges.applying import apply_challenge
+from fidopt_server.challenges.baselines import current_baselines
+from fidopt_server.challenges.queries import find_challenge, phases_of
+from fidopt_server.database.tables import Challenge, State
+from fidopt_server.queue.workers import live_workers
+from fidopt_server.site import Site, open_site
+from fidopt_server.web.app import address_of, listen, serve
+from fidopt_server.work.fitness import STARTING
+from fidopt_server.work.server import working_in_background
+from fidopt_server.work.supervisor import running_workers
+
+DEMO = "demo"
+
+_PHASES = {
+    Task.REGISTRATION: ("Brain MR registration", ("identity", "demons")),
+    Task.SEGMENTATION: ("Brain tissue segmentation", ("empty", "tissue_otsu", "tissue_em")),
+    Task.SYNTHESIS: ("T1 to T2 synthesis", ("constant", "t1_to_t2")),
+}
+_ABOUT = """\
+The anatomy is real: it is that of the MNI152 2009 brain templates of the McConnell Brain Imaging Centre. The variation
+between the cases is simulated, with seeded warps, bias fields and noise. The scores show how fidopt works; they say
+nothing of how a method does on patients.
+
+To get a line of your own, make a token on your account page, set `FIDOPT_TOKEN` and `FIDOPT_URL`, and run:
+
+    fidopt new my-algorithm --task registration
+    docker build --tag my-algorithm my-algorithm
+    fidopt submit my-algorithm demo/registration --image my-algorithm
+"""
+
+_SLOTS = 2
+_MEMORY_GB = 6
+
+
+def load_demo(site: Site, progress: Callable[[str], None]) -> None:
+    """Builds the corpus if it is missing. A challenge that is there already keeps the changes made to it."""
+    datasets = build_demo(progress)
+    with site.reading() as session:
+        if session.scalar(select(Challenge.id).filter_by(slug=DEMO)):
+            return
+    phases = [
+        PhaseSettings(
+            slug=task.value,
+            title=title,
+            accepts="both",
+            cases=CaseSource(dataset=datasets[task], release_development=True),
+            resources=Resources(seconds=300, memory_gb=2),
+            baselines=baselines,
+        )
+        for task, (title, baselines) in _PHASES.items()
+    ]
+    settings = ChallengeSettings(
+        slug=DEMO,
+        title="Demo",
+        summary="Three tasks on brain MR. The anatomy is real, and the variation between the cases is simulated.",
+        pages=(Page(slug="about", title="About the demo", markdown=_ABOUT),),
+        phases=tuple(phases),
+    )
+    apply_challenge(site, None, settings)
+
+
+def wait_for_baselines(site: Site, progress: Callable[[str], None]) -> None:
+    said: set[str] = set()
+    while True:
+        with site.reading() as session:
+            steps = list(_unfinished_steps(session))
+            paused = [worker.paused for worker in live_workers(session) if worker.paused not in (None, STARTING)]
+        if not steps:
+            return
+        if paused:
+            raise Refusal(f"The baselines cannot run. {paused[0]} FIDOPT_RUNTIME=process runs them without Docker.")
+        for step in steps:
+            if step and step not in said:
+                said.add(step)
+                progress(step)
+        time.sleep(0.3)
+
+
+def _unfinished_steps(session: Session) -> Iterator[str]:
+    """A sentence for each that is under way, and an empty one for each that waits."""
+    for phase in phases_of(session, find_challenge(session, DEMO).id):
+        baselines = current_baselines(session, phase)
+        if not phase.settled or (phase.is_open and baselines.keys() != set(phase.settings.baselines)):
+            yield f"{phase.target}: preparing the phase."
+        for name, submission in baselines.items():
+            if not submission.state.is_final:
+                yield "" if submission.state is State.QUEUED else f"{phase.target}: {submission.state} {name}."
+
+
+def run_demo(host: str, port: int, progress: Callable[[str], None]) -> None:
+    # A variable, because the worker processes read it too.
+    os.environ.setdefault("FIDOPT_SERVER", str(platformdirs.user_data_path("fidopt") / "demo"))
+    listen(host, port).close()  # A port that is taken is better found now than after the baselines.
+    site = open_site()
+    with running_workers(slots=_SLOTS, memory_gb=_MEMORY_GB, quiet=True):
+        progress("Preparing the demo. The first time, this takes a few minutes.")
+        load_demo(site, progress)
+        with working_in_background(site):
+            wait_for_baselines(site, progress)
+        listener = listen(host, port)
+        print(f"{_sign_in(site)}\nThe leaderboards are at {address_of(site, listener)}. Ctrl-C stops.", flush=True)
+        serve(site, listener)
+
+
+def _sign_in(site: Site) -> str:
+    """Unlike a real site, the demo keeps the password that it made, to print it on every start."""
+    kept = site.settings.folder / "demo-sign-in.json"
+    if made := ensure_first_admin(site):
+        write_document(kept, made)
+        kept.chmod(0o600)
+    if kept.exists():
+        name, password = read_data(kept)
+        with site.reading() as session:
+            account = account_named(session, name)
+        if account and password_matches(password, account.password_hash):
+            return f"Sign in as {name} with the password {password}"
+    return "Sign in with the password that you chose."

@@ -1,1 +1,0 @@
-"""A challenge of three phases on simulated variations of real brain templates."""

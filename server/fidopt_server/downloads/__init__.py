@@ -1,1 +1,0 @@
-"""What participants may take away: released cases, test inputs and the client."""

@@ -1,1 +1,0 @@
-"""The queue: units of work that always end."""

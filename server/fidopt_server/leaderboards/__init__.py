@@ -1,1 +1,0 @@
-"""Stored boards and their pages."""

@@ -1,1 +1,0 @@
-"""The ledger of what each team has used."""

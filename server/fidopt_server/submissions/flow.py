@@ -1,0 +1,431 @@
+"""A submission's way from its upload to the board, in order.
+
+    receive -> prepare -> case (one for each) -> accept -> score -> the board is refreshed
+
+Each step after the first is a job. A worker does the job's work (`work/submission_jobs.py`), and the function here
+records its result and queues the next step, in one transaction. Uploaded predictions begin at `accept`, or at `score`
+when they go to an organiser's evaluator as they are.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import exists, select, update
+from sqlalchemy.orm import Session, joinedload
+
+from fidopt.contracts.licences import method_standing
+from fidopt.contracts.methods import Method
+from fidopt.contracts.runs import Failure
+from fidopt.contracts.submissions import SubmissionRequest
+from fidopt.contracts.uploads import UploadKind
+from fidopt.pipeline.score import EVALUATOR_LIMITS
+from fidopt_server.accounts.accounts import lock_account
+from fidopt_server.accounts.audit import audit
+from fidopt_server.challenges import members
+from fidopt_server.challenges.editions import scoring_under
+from fidopt_server.challenges.members import require_participant
+from fidopt_server.challenges.queries import mark_board_stale, team_id_of
+from fidopt_server.database.base import Document, now
+from fidopt_server.database.tables import (
+    Account,
+    CaseRun,
+    CaseSetVersion,
+    Edition,
+    Fault,
+    Form,
+    Job,
+    Phase,
+    Purpose,
+    Result,
+    State,
+    Submission,
+    Upload,
+)
+from fidopt_server.queue.jobs import cancel_jobs, enqueue, enqueue_many, offer_next
+from fidopt_server.refusals import Conflict
+from fidopt_server.site import discard_files
+from fidopt_server.submissions import eligibility
+from fidopt_server.submissions.quotas import reserve, settle
+from fidopt_server.uploads.stored import complete_upload, completed_at, discard_upload
+from fidopt_server.visibility import owns
+
+GRACE = timedelta(minutes=5)
+"""Between an upload's last chunk, which the deadline is for, and the request that submits it."""
+
+_VARIANT = re.compile(r"[\w.-]+@([\w.-]+)", re.ASCII)
+
+PREPARE_SECONDS = 4 * 3600
+"""A method of the catalogue may have a large environment to install."""
+
+Verdicts = dict[str, str | Failure]
+"""For each case, the key of its accepted outputs, or why they were not."""
+
+_NOT_THE_PARTICIPANT = {
+    Fault.ORGANISER: "The evaluation failed through no fault of yours, so it is free. The organisers see why.",
+    Fault.PLATFORM: "The server could not finish it, through no fault of yours. It costs you nothing: submit it again.",
+}
+
+
+def receive_submission(session: Session, phase: Phase, account: Account, request: SubmissionRequest) -> Submission:
+    account = lock_account(session, account.id)
+    if earlier := _repeated(session, phase, account, request):
+        return earlier
+    form = Form(request.form)
+    eligibility.require_form(session, phase, form, try_out=request.try_out)
+    upload, model, supplement = _take_uploads(session, account, request)
+    arrived = _arrival(session, phase, [each for each in (upload, model, supplement) if each])
+    eligibility.require_admission(session, phase, account, arrived, try_out=request.try_out)
+    eligibility.require_details(phase, request.plan)
+    require_participant(session, account, phase.challenge)
+    team_id = team_id_of(session, account, phase.challenge_id)
+    if not request.try_out:
+        members.require_parent(session, phase, account, team_id, (upload, model) if form is Form.CONTAINER else None)
+    variant = _VARIANT.fullmatch(request.name)
+    submission = Submission(
+        phase=phase,
+        account_id=account.id,
+        team_id=team_id,
+        request_key=request.request_key,
+        purpose=Purpose.TRY_OUT if request.try_out else Purpose.SCORED,
+        form=form,
+        name=request.name,
+        upload_id=upload.id,
+        model_upload_id=request.model,
+        voxels=request.voxels,
+        licence=request.licence,
+        comment=request.comment.strip(),
+        supplementary_url=request.supplementary_url,
+        supplementary_upload_id=request.supplement,
+        unranked_reason=f"a variant ({variant[1]})" if variant else None,
+        published=phase.settings.leaderboard.publish,
+    )
+    session.add(submission)
+    session.flush()
+    reserve(session, submission, phase)
+    start_submission(session, submission)
+    return submission
+
+
+def _repeated(session: Session, phase: Phase, account: Account, request: SubmissionRequest) -> Submission | None:
+    if request.request_key is None:
+        return None
+    earlier = session.scalar(select(Submission).filter_by(account_id=account.id, request_key=request.request_key))
+    if earlier is None:
+        return None
+    sent = (earlier.phase_id, earlier.name, earlier.upload_id, earlier.purpose is Purpose.TRY_OUT)
+    if sent != (phase.id, request.name, request.upload, request.try_out):
+        raise Conflict(f"This request has already made another submission, {earlier.id}. Start a new one.")
+    return earlier
+
+
+def _take_uploads(
+    session: Session, account: Account, request: SubmissionRequest
+) -> tuple[Upload, Upload | None, Upload | None]:
+    kind = UploadKind.IMAGE if request.form == Form.CONTAINER else UploadKind.PREDICTIONS
+    upload = complete_upload(session, account, request.upload, kind)
+    # They are deleted once scored, which a second submission would not survive.
+    if kind is UploadKind.PREDICTIONS and session.scalar(select(exists().where(Submission.upload_id == upload.id))):
+        raise Conflict("These predictions have been submitted. Upload them again: what the server holds is not resent.")
+    model, supplement = (
+        complete_upload(session, account, upload_id, kind) if upload_id else None
+        for upload_id, kind in ((request.model, UploadKind.MODEL), (request.supplement, UploadKind.SUPPLEMENT))
+    )
+    return upload, model, supplement
+
+
+def _arrival(session: Session, phase: Phase, uploads: list[Upload]) -> datetime:
+    closes_at, time = phase.settings.submission.closes_at, now()
+    if closes_at is None or time <= closes_at:
+        return time
+    completed = max(completed_at(session, upload) for upload in uploads)
+    return completed if time - completed <= GRACE else time
+
+
+def start_submission(session: Session, submission: Submission) -> None:
+    session.flush()
+    phase = submission.phase
+    if submission.on_hidden_cases:
+        if phase.edition is None:
+            raise Conflict(f"{phase.target} cannot score yet. Its organisers see why on its page.")
+        submission.edition_id, submission.case_set_id = phase.edition.id, phase.edition.case_set_id
+    elif phase.try_out_case_set_id is None:
+        raise Conflict(f"{phase.target} has no cases to try out on.")
+    else:
+        submission.case_set_id = phase.try_out_case_set_id
+    version = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
+    submission.cases_total = version.count if version else 0
+    submission.atlas_case_set_id = submission.atlas_case_set_id or _released_cases(session, phase)
+    if submission.licence and method_standing(submission.licence) != "ranked":
+        submission.unranked_reason = f"its licence ({submission.licence}) is not among the open ones"
+
+    if submission.form is not Form.PREDICTIONS:
+        queue_step(session, submission, "prepare", PREPARE_SECONDS, containers=submission.form is Form.CONTAINER)
+    elif version and version.task:
+        queue_acceptance(session, submission)
+    else:
+        submission.cases_total = 0
+        submission.outputs_kept = True
+        queue_scoring(session, submission, phase.edition)
+
+
+def _released_cases(session: Session, phase: Phase) -> str | None:
+    version = session.get(CaseSetVersion, phase.try_out_case_set_id) if phase.try_out_case_set_id else None
+    return version.id if version and not version.simulated else None
+
+
+def queue_step(
+    session: Session, submission: Submission, kind: str, seconds: float, *, containers: bool = False
+) -> None:
+    enqueue(
+        session, kind, "", seconds=seconds, party=submission.party, containers=containers, submission_id=submission.id
+    )
+
+
+@dataclass(frozen=True)
+class Prepared:
+    case_ids: list[str]
+    image_id: str | None
+    method: Method | None
+    unranked_reason: str | None
+
+
+def queue_cases(session: Session, job: Job, prepared: Prepared) -> None:
+    submission = submission_of(session, job)
+    submission.cases_total = len(prepared.case_ids)
+    submission.image_id = prepared.image_id
+    submission.unranked_reason = submission.unranked_reason or prepared.unranked_reason
+    if prepared.method:
+        submission.method = prepared.method.model_dump(mode="json")
+        submission.licence = submission.licence or prepared.method.licence
+    resources = submission.phase.settings.resources
+    is_cpu_baseline = submission.form is Form.METHOD and prepared.method is not None and prepared.method.device == "cpu"
+    enqueue_many(
+        session,
+        "case",
+        prepared.case_ids,
+        submission_id=submission.id,
+        party=submission.party,
+        gpu=resources.gpu and not is_cpu_baseline,
+        containers=submission.form is Form.CONTAINER,
+        memory_mb=resources.limits.memory_mb,
+        seconds=resources.seconds,
+    )
+
+
+def mark_running(session: Session, job: Job) -> None:
+    submission_of(session, job).state = State.RUNNING
+
+
+def record_case(session: Session, job: Job, run: CaseRun) -> None:
+    submission = submission_of(session, job)
+    session.merge(run)
+    submission.cases_done += 1
+    if run.cause and needs_every_case(session, submission):
+        fail_for_its_cases(session, submission)
+    elif submission.cases_done < submission.cases_total:
+        offer_next(session, submission.id)
+    elif session.scalar(select(exists().where(CaseRun.submission_id == submission.id, CaseRun.cause.is_(None)))):
+        submission.state = State.SCORING
+        queue_acceptance(session, submission)
+    else:
+        fail_for_its_cases(session, submission)
+
+
+def queue_acceptance(session: Session, submission: Submission) -> None:
+    queue_step(session, submission, "accept", EVALUATOR_LIMITS.seconds)
+
+
+def mark_scoring(session: Session, job: Job) -> None:
+    submission = submission_of(session, job)
+    if not submission.state.is_final:
+        submission.state = State.SCORING
+
+
+def record_verdicts(session: Session, job: Job, verdicts: Verdicts) -> None:
+    submission = submission_of(session, job)
+    if submission.form is Form.PREDICTIONS:
+        session.add_all(CaseRun(submission_id=submission.id, case_id=case_id) for case_id in verdicts)
+        submission.cases_done = len(verdicts)
+    runs = runs_of(session, submission)
+    for run in runs:
+        match verdicts.get(run.case_id):
+            case str(key):
+                run.accepted_key = key
+            case Failure(cause=cause, detail=detail):
+                run.cause, run.detail = cause, detail
+    failed = [run.cause is not None for run in runs]
+    if all(failed) or (any(failed) and needs_every_case(session, submission)):
+        fail_for_its_cases(session, submission)
+    elif submission.edition_id:
+        submission.outputs_kept = True
+        discard_raw_outputs(session, submission)
+        queue_scoring(session, submission, session.get_one(Edition, submission.edition_id))
+    elif submission.replay_of is None and session.get_one(CaseSetVersion, submission.case_set_id).task:
+        queue_scoring(session, submission, None)
+    else:
+        # A replay is for its logs, and try-out cases for an organiser's own sockets have no truth.
+        end_submission(session, submission, State.SCORED)
+
+
+def queue_scoring(session: Session, submission: Submission, edition: Edition | None) -> None:
+    """Without an edition, our evaluator scores the try-out cases."""
+    own = edition is not None and edition.evaluator_upload_id is not None
+    resources = submission.phase.settings.evaluator.resources
+    enqueue(
+        session,
+        "score",
+        str(edition.id) if edition else "",
+        seconds=resources.seconds if own else EVALUATOR_LIMITS.seconds,
+        party=submission.party,
+        gpu=resources.gpu and edition is not None,
+        containers=own,
+        memory_mb=resources.limits.memory_mb if own else 0,
+        submission_id=submission.id,
+    )
+
+
+def record_result(session: Session, job: Job, metrics: Document) -> None:
+    submission = submission_of(session, job)
+    edition_id = int(job.subject) if job.subject else None
+    if session.scalar(select(Result.id).filter_by(submission_id=submission.id, edition_id=edition_id)) is None:
+        session.add(Result(submission_id=submission.id, edition_id=edition_id, metrics=metrics))
+    if submission.state is not State.SCORED:
+        end_submission(session, submission, State.SCORED)
+    if edition_id is None:
+        return
+    mark_board_stale(session, submission.phase_id)
+    # Read after the lock above, so that an edition that came while it ran is never missed.
+    phase = session.get_one(Phase, submission.phase_id, populate_existing=True)
+    later = [session.get_one(Edition, each) for each in (phase.edition_id, phase.next_edition_id) if each]
+    queued = [rescore_one(session, submission, edition) for edition in later]
+    if not any(queued) and submission.form is Form.PREDICTIONS and not phase.settings.submission.keep_fields:
+        _delete_fields(session, submission)
+
+
+def _delete_fields(session: Session, submission: Submission) -> None:
+    """A table of predictions for an organiser's evaluator has no cases, is small, and stays."""
+    if runs := runs_of(session, submission):
+        for run in runs:
+            if run.accepted_key:
+                discard_files(session, run.accepted_key)
+                run.accepted_key = None
+        submission.outputs_kept = False
+        discard_upload(session, str(submission.upload_id))
+
+
+def fail_for_its_cases(session: Session, submission: Submission) -> None:
+    runs = runs_of(session, submission)
+    causes = Counter(run.cause for run in runs if run.cause)
+    every = causes.total() == submission.cases_total or not needs_every_case(session, submission)
+    opening = "Every case failed." if every else "A case failed, and this phase needs them all."
+    message = " ".join([opening, *(cause.sentence for cause in sorted(causes))])
+    end_submission(session, submission, State.FAILED, Fault.PARTICIPANT, message)
+
+
+def end_with_job(session: Session, job: Job) -> None:
+    """A job's problem is shown only when the fault is the participant's: those jobs take care of what they say."""
+    submission = submission_of(session, job)
+    if submission.state.is_final:
+        return
+    if job.fault is not Fault.PARTICIPANT:
+        end_submission(session, submission, State.FAILED, job.fault, _NOT_THE_PARTICIPANT[job.fault or Fault.PLATFORM])
+    else:
+        ran_a_case = any(run.seconds is not None for run in runs_of(session, submission))
+        end_submission(session, submission, State.FAILED if ran_a_case else State.REFUSED, job.fault, job.problem)
+
+
+def cancel(session: Session, submission: Submission, viewer: Account) -> None:
+    if submission.state is State.CANCELLED:
+        return
+    cancel_submission(session, submission.id)
+    if not owns(session, submission, viewer):
+        audit(session, submission.phase.challenge_id, viewer, f"Cancelled the submission {submission.id}.")
+
+
+def cancel_submission(session: Session, submission_id: str) -> None:
+    submission = session.get_one(Submission, submission_id, with_for_update={"key_share": True}, populate_existing=True)
+    if submission.state.is_final:
+        raise Conflict(f"The submission has already ended: it is {submission.state}.")
+    end_submission(session, submission, State.CANCELLED, Fault.PARTICIPANT, "It was cancelled.")
+
+
+def end_submission(
+    session: Session, submission: Submission, state: State, fault: Fault | None = None, message: str = ""
+) -> None:
+    """`message` is shown to the owner, so it tells nothing of hidden cases."""
+    ran = submission.state is not State.QUEUED
+    was_final = submission.state.is_final
+    submission.state, submission.fault, submission.message, submission.finished_at = state, fault, message, now()
+    if not was_final:
+        cancel_jobs(session, submission.id)
+        if submission.on_hidden_cases:
+            discard_raw_outputs(session, submission)
+        _replay_after_failure(session, submission)
+    settle(session, submission, ran=ran)
+
+
+def discard_raw_outputs(session: Session, submission: Submission) -> None:
+    of_submission = CaseRun.submission_id == submission.id
+    for key in session.scalars(select(CaseRun.output_key).where(of_submission, CaseRun.output_key.is_not(None))):
+        discard_files(session, str(key))
+    session.execute(update(CaseRun).where(of_submission).values(output_key=None))
+
+
+def _replay_after_failure(session: Session, submission: Submission) -> None:
+    wanted = submission.purpose is Purpose.SCORED and submission.form is Form.CONTAINER
+    if not wanted or submission.state is State.CANCELLED or submission.phase.try_out_case_set_id is None:
+        return
+    if session.scalar(select(exists().where(CaseRun.submission_id == submission.id, CaseRun.cause.is_not(None)))):
+        same = ("phase_id", "account_id", "team_id", "form", "name", "upload_id", "model_upload_id")
+        replay = Submission(
+            purpose=Purpose.REPLAY,
+            replay_of=submission.id,
+            published=False,
+            **{column: getattr(submission, column) for column in same},
+        )
+        session.add(replay)
+        start_submission(session, replay)
+
+
+def can_rescore(session: Session, submission: Submission, edition: Edition) -> bool:
+    """Whether its outputs were kept, and answer the same inputs as the edition has."""
+    if not (submission.on_hidden_cases and submission.outputs_kept):
+        return False
+    ran_on = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
+    return (ran_on and ran_on.inputs_checksum) == (edition.case_set and edition.case_set.inputs_checksum)
+
+
+def rescore_one(session: Session, submission: Submission, edition: Edition) -> bool:
+    scored = exists().where(Result.submission_id == submission.id, Result.edition_id == edition.id)
+    under_way = exists().where(Job.submission_id == submission.id, *scoring_under(edition))
+    if not can_rescore(session, submission, edition) or session.scalar(select(scored | under_way)):
+        return False
+    queue_scoring(session, submission, edition)
+    return True
+
+
+def rescore(session: Session, edition: Edition) -> int:
+    """Queues the phase's scored submissions, and those that failed through no fault of theirs. Gives their number."""
+    blameless = (Submission.state == State.FAILED) & (Submission.fault != Fault.PARTICIPANT)
+    candidates = select(Submission).where(
+        Submission.phase_id == edition.phase_id, (Submission.state == State.SCORED) | blameless
+    )
+    return sum(rescore_one(session, submission, edition) for submission in session.scalars(candidates).all())
+
+
+def submission_of(session: Session, job: Job) -> Submission:
+    """With its phase, so that both can be read after the session."""
+    return session.get_one(Submission, job.submission_id, options=[joinedload(Submission.phase)])
+
+
+def runs_of(session: Session, submission: Submission) -> Sequence[CaseRun]:
+    return session.scalars(select(CaseRun).filter_by(submission_id=submission.id).order_by(CaseRun.case_id)).all()
+
+
+def needs_every_case(session: Session, submission: Submission) -> bool:
+    """An organiser's evaluator, as on grand-challenge.org, knows no penalty for a failed case."""
+    edition = session.get(Edition, submission.edition_id) if submission.edition_id else None
+    return edition is not None and edition.evaluator_upload_id is not None

@@ -1,0 +1,156 @@
+"""A submission's progress and result, as its viewer may see them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import func, or_, select
+from sqlalchemy.orm import Session, joinedload
+
+from fidopt.boards.visibility import coarse, public_aggregates
+from fidopt.contracts.results import CaseView, SubmissionView
+from fidopt.contracts.scoring import Scoring
+from fidopt.contracts.submissions import SubmissionSummary
+from fidopt_server.database.tables import (
+    Account,
+    CaseRun,
+    CaseSetVersion,
+    Job,
+    JobState,
+    Membership,
+    Phase,
+    Purpose,
+    Result,
+    State,
+    Submission,
+)
+from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.visibility import find_submission, may_see_cases, organises_its_challenge, shows_details
+
+MOST_LISTED = 200
+
+
+def own_submissions(
+    session: Session, account: Account, *, phase: Phase | None = None, request_key: str | None = None
+) -> list[SubmissionSummary]:
+    """The newest first."""
+    teams = select(Membership.team_id).where(Membership.account_id == account.id)
+    query = select(Submission).where(
+        or_(Submission.account_id == account.id, Submission.team_id.in_(teams)), Submission.purpose != Purpose.REPLAY
+    )
+    if phase is not None:
+        query = query.where(Submission.phase_id == phase.id)
+    if request_key is not None:
+        query = query.where(Submission.account_id == account.id, Submission.request_key == request_key)
+    newest = query.options(joinedload(Submission.phase)).order_by(Submission.created_at.desc()).limit(MOST_LISTED)
+    return [
+        SubmissionSummary(
+            id=submission.id,
+            name=submission.name,
+            target=submission.phase.target,
+            try_out=submission.purpose is Purpose.TRY_OUT,
+            state=submission.state,
+            created_at=submission.created_at,
+        )
+        for submission in session.scalars(newest)
+    ]
+
+
+def current_result(session: Session, submission: Submission) -> Result | None:
+    edition_id = submission.phase.edition_id if submission.on_hidden_cases else None
+    return session.scalar(select(Result).filter_by(submission_id=submission.id, edition_id=edition_id))
+
+
+def view_submission(
+    session: Session, submission: Submission, viewer: Account | None, *, with_cases: bool = False
+) -> SubmissionView:
+    """`with_cases` adds each case for those who may see them; of hidden ones, the caller must audit that."""
+    find_submission(session, submission.id, viewer)
+    sees_cases = may_see_cases(session, submission, viewer)
+    version = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
+    runs = session.scalars(select(CaseRun).filter_by(submission_id=submission.id)).all()
+    result = current_result(session, submission)
+    blind = submission.phase.is_blind and not sees_cases
+    metrics = None if blind or result is None else result.metrics
+    scoring = scoring_of(session, submission)
+    # While it runs, the growth of these totals would give away each case's own figure.
+    totalled = runs if sees_cases or submission.state.is_final else []
+    seconds = sum(run.seconds or 0 for run in totalled) or None
+    memory = max((run.peak_memory_mb or 0 for run in totalled), default=0) or None
+    return SubmissionView(
+        id=submission.id,
+        target=submission.phase.target,
+        name=submission.name,
+        purpose=submission.purpose.value,
+        form=submission.form.value,
+        created_at=submission.created_at,
+        finished_at=submission.finished_at,
+        state=submission.state.value,
+        is_final=submission.state.is_final,
+        fault=submission.fault.value if submission.fault else None,
+        message=submission.message,
+        queue_place=_queue_place(session, submission),
+        waiting_reason=_waiting_reason(session, submission),
+        cases_total=submission.cases_total,
+        cases_done=submission.cases_done,
+        failures=dict(sorted(Counter(run.cause for run in totalled if run.cause).items())),
+        seconds=seconds if sees_cases else coarse(seconds),
+        peak_memory_mb=memory if sees_cases else coarse(memory),
+        hardware=tuple(sorted({run.hardware for run in runs if run.hardware})),
+        simulated=bool(version and version.simulated),
+        replay_id=session.scalar(select(Submission.id).filter_by(replay_of=submission.id)),
+        blind=blind,
+        outdated=submission.on_hidden_cases and submission.state is State.SCORED and result is None,
+        aggregates=public_aggregates(metrics, scoring) if metrics is not None and scoring else None,
+        details=metrics if shows_details(submission) else None,
+        cases=_cases(runs, metrics) if with_cases and sees_cases else None,
+        problem=_problem(session, submission) if organises_its_challenge(session, submission, viewer) else None,
+    )
+
+
+def scoring_of(session: Session, submission: Submission) -> Scoring | None:
+    if submission.on_hidden_cases:
+        return submission.phase.scoring
+    version = session.get(CaseSetVersion, submission.case_set_id)
+    return Scoring.model_validate(version.default_scoring) if version and version.default_scoring else None
+
+
+def _queue_place(session: Session, submission: Submission) -> int | None:
+    if submission.state is not State.QUEUED:
+        return None
+    unfinished = Submission.state.in_([state for state in State if not state.is_final])
+    ahead = select(func.count()).where(unfinished, Submission.created_at < submission.created_at)
+    return session.execute(ahead).scalar_one() + 1
+
+
+def _waiting_reason(session: Session, submission: Submission) -> str | None:
+    job = session.scalar(select(Job).filter_by(submission_id=submission.id, state=JobState.QUEUED).limit(1))
+    return why_no_worker(session, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers) if job else None
+
+
+def _problem(session: Session, submission: Submission) -> str | None:
+    failed = select(Job.problem).filter_by(submission_id=submission.id, state=JobState.FAILED)
+    return session.scalar(failed.order_by(Job.id.desc()).limit(1)) if submission.fault else None
+
+
+def _cases(runs: Sequence[CaseRun], metrics: dict[str, Any] | None) -> tuple[CaseView, ...]:
+    def scores(case_id: str) -> dict[str, Any]:
+        # An organiser's evaluator may keep anything under "case".
+        by_case = (metrics or {}).get("case")
+        row = by_case.get(case_id) if isinstance(by_case, dict) else None
+        return row if isinstance(row, dict) else {}
+
+    return tuple(
+        CaseView(
+            id=run.case_id,
+            cause=run.cause,
+            detail=run.detail,
+            exit_code=run.exit_code,
+            seconds=run.seconds,
+            peak_memory_mb=run.peak_memory_mb,
+            scores=scores(run.case_id),
+            has_log=run.log_key is not None,
+            has_output=run.output_key is not None,
+        )
+        for run in sorted(runs, key=lambda run: run.case_id)
+    )

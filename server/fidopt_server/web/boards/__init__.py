@@ -1,0 +1,1 @@
+"""Routes for boards and results."""

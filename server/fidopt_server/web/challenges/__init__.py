@@ -1,0 +1,1 @@
+"""Routes for taking part in a challenge and for organising one."""

@@ -1,0 +1,1 @@
+"""Routes for the queue, monitoring and the API reference."""

@@ -1,0 +1,1 @@
+"""Routes for submissions, quotas and downloads."""

@@ -1,0 +1,57 @@
+"""A submission's own page."""
+
+from fastapi import APIRouter, Request, Response
+
+from fidopt.boards.html import scores_html
+from fidopt.contracts.submissions import progress_sentence
+from fidopt_server.accounts.audit import audit
+from fidopt_server.boards import snapshots
+from fidopt_server.submissions import flow
+from fidopt_server.submissions.status import scoring_of, view_submission
+from fidopt_server.visibility import find_submission, may_see_cases
+from fidopt_server.web.access import SignedIn, TheSite
+from fidopt_server.web.pages import redirect, render
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/submissions/{submission}")
+def submission_page(
+    submission: str, request: Request, site: TheSite, viewer: SignedIn, cases: bool = False
+) -> Response:
+
+    with site.reading() as session:
+        found = find_submission(session, submission, viewer)
+        view = view_submission(session, found, viewer, with_cases=cases or not found.on_hidden_cases)
+        scoring, phase = scoring_of(session, found), found.phase
+        shown = {
+            "standing": snapshots.standing(session, found, viewer),
+            "sees_cases": may_see_cases(session, found, viewer),
+            "has_pictures": bool(phase.edition and phase.edition.case_set and phase.edition.case_set.task),
+            "scores": scores_html(view.aggregates, scoring) if view.aggregates and scoring else None,
+            "score_keys": [
+                key for key in view.aggregates or () if any(key in case.scores for case in view.cases or ())
+            ],
+        }
+    if view.cases and found.on_hidden_cases:
+        with site.writing() as session:
+            audit(session, phase.challenge_id, viewer, f"Listed the hidden cases of submission {found.id}.")
+    progress = progress_sentence(view)
+    return render(
+        request,
+        "submissions/submission.html",
+        200,
+        view=view,
+        submission=found,
+        phase=phase,
+        progress=progress,
+        **shown,
+    )
+
+
+@router.post("/submissions/{submission}/cancel")
+def cancel(submission: str, site: TheSite, viewer: SignedIn) -> Response:
+    with site.writing() as session:
+        found = find_submission(session, submission, viewer)
+        flow.cancel(session, found, viewer)
+    return redirect(f"/submissions/{found.id}")

@@ -1,0 +1,1 @@
+"""The worker, the kinds of job, and what advances a phase."""

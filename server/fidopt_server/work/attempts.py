@@ -1,0 +1,94 @@
+"""What a job's `work` is given: its scratch folder, the sandbox, and the cases and images that it asks for."""
+
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from fidopt.contracts.errors import Refusal
+from fidopt.pipeline.atlases import Atlases, write_atlases
+from fidopt.pipeline.cases import Cases, open_cases
+from fidopt.pipeline.files import unpack_upload
+from fidopt.sandbox.base import Sandbox
+from fidopt_server.database.tables import CaseSetVersion, Fault, Job, Upload
+from fidopt_server.queue.jobs import attempt_prefix
+from fidopt_server.site import Site
+from fidopt_server.uploads.stored import fetch_upload
+from fidopt_server.work.fitness import Cache
+from fidopt_server.work.images import IMAGE_ID_FILE, is_loaded, largest_unpacked, load_upload
+
+_open_cases = lru_cache(maxsize=8)(open_cases)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    site: Site
+    sandbox: Sandbox
+    job: Job
+    folder: Path
+    cache: Cache
+    gpu: str | None
+    hardware: str
+    superseded: threading.Event = field(default_factory=threading.Event)
+    holds: ExitStack = field(default_factory=ExitStack)
+
+    def cancelled(self) -> bool:
+        """Whether the job was cancelled or given to another worker. It never waits for the database."""
+        return self.superseded.is_set()
+
+    def key(self, name: str) -> str:
+        """A place in the file store, which is emptied unless this attempt ends the job well."""
+        return attempt_prefix(self.job) + name
+
+    def cases(self, case_set_id: str) -> Cases:
+        def fetch(folder: Path) -> None:
+            with self.site.reading() as session:
+                key = session.get_one(CaseSetVersion, case_set_id).key
+            self.site.files.fetch_folder(key, folder)
+
+        return _open_cases(self.holds.enter_context(self.cache.holding(f"cases-{case_set_id}", fetch)))
+
+    def atlases(self, case_set_id: str) -> Atlases:
+        return write_atlases(self.cases(case_set_id), self.folder / "atlases")
+
+    def image(self, upload_id: str) -> str:
+        """The id of an uploaded image, loaded under no tag."""
+
+        def load(folder: Path) -> None:
+            (folder / IMAGE_ID_FILE).write_text(load_upload(self.site, upload_id, self.folder))
+
+        entry = self._holding_upload("image", upload_id, load)
+        if not is_loaded((entry / IMAGE_ID_FILE).read_text()):
+            load(entry)
+        return (entry / IMAGE_ID_FILE).read_text()
+
+    def unpacked(self, upload_id: str) -> Path:
+        """The content of an uploaded `.tar.gz`."""
+
+        def unpack(folder: Path) -> None:
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                fetch_upload(self.site, upload_id, Path(scratch))
+                files = list(Path(scratch).iterdir())
+                if len(files) != 1 or not files[0].is_file():
+                    raise Refusal(
+                        "A model or a ground truth is one .tar.gz file. Make it with `tar -czf FILE -C FOLDER .`."
+                    )
+                unpack_upload(files[0], folder, largest_unpacked(self.site))
+
+        return self._holding_upload("unpacked", upload_id, unpack)
+
+    def _holding_upload(self, form: str, upload_id: str, fill: Callable[[Path], None]) -> Path:
+        with self.site.reading() as session:
+            digest = session.get_one(Upload, upload_id).digest
+        return self.holds.enter_context(self.cache.holding(f"{form}-{digest}", fill))
+
+
+class JobFailed(Exception):
+    """Ends a job for good, with the blame on someone other than its kind's usual suspect."""
+
+    def __init__(self, fault: Fault, problem: str) -> None:
+        super().__init__(problem)
+        self.fault = fault

@@ -1,0 +1,309 @@
+"""What a worker does for each of a submission's jobs. `submissions/flow.py` gives their order."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from fidopt.contracts.applicability import why_not_applicable
+from fidopt.contracts.challenges import PhaseSettings
+from fidopt.contracts.datasets import Descriptor
+from fidopt.contracts.documents import read_document
+from fidopt.contracts.errors import Refusal
+from fidopt.contracts.evaluation import SCORER_VERSION
+from fidopt.contracts.methods import ChosenMethod, find_method
+from fidopt.contracts.runs import Cause, Failure, Outcome
+from fidopt.contracts.slices import SLICES_FILE, CaseSlices, Slices
+from fidopt.pipeline.accept import accept_outputs
+from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
+from fidopt.pipeline.cases import Cases
+from fidopt.pipeline.geometry import geometry_method, segment_both
+from fidopt.pipeline.predictions import find_predictions, find_terminology, lay_out_predictions
+from fidopt.pipeline.run import run_case
+from fidopt.pipeline.score import EvaluatorFailed, evaluate, evaluate_predictions, render_cases
+from fidopt.sandbox.base import Program
+from fidopt_server.boards.pictures import cases_of_result
+from fidopt_server.database.base import Document
+from fidopt_server.database.tables import (
+    CaseRun,
+    CaseSetVersion,
+    Drawing,
+    Edition,
+    Fault,
+    Form,
+    Job,
+    Purpose,
+    Result,
+    Submission,
+)
+from fidopt_server.submissions.flow import Prepared, Verdicts, runs_of, submission_of
+from fidopt_server.uploads.stored import fetch_upload
+from fidopt_server.work.attempts import Attempt, JobFailed
+
+_BROKEN_TRUTH = 3
+"""Our evaluator's exit code when the fault is the organiser's."""
+
+
+def _algorithm(attempt: Attempt, submission: Submission) -> Algorithm:
+    if submission.form is Form.METHOD:
+        try:
+            algorithm = prepare_method(attempt.sandbox, find_method(submission.name))
+        except Refusal as refusal:
+            raise JobFailed(Fault.ORGANISER, str(refusal)) from None
+    else:
+        algorithm = image_algorithm(attempt.sandbox, attempt.image(str(submission.upload_id)))
+    if submission.model_upload_id:
+        return replace(algorithm, model=attempt.unpacked(submission.model_upload_id))
+    if algorithm.method and algorithm.method.atlases:
+        if submission.atlas_case_set_id is None:
+            raise Refusal("The method takes development cases as atlases, and this phase has released none.")
+        return replace(algorithm, atlases=attempt.atlases(submission.atlas_case_set_id))
+    return algorithm
+
+
+def prepare(attempt: Attempt) -> Prepared:
+    """Finds what is wrong with the upload itself, before any case is run or charged for."""
+    with attempt.site.reading() as session:
+        submission = submission_of(session, attempt.job)
+        version = session.get_one(CaseSetVersion, submission.case_set_id)
+        case_ids, descriptor = sorted(version.public_ids), version.descriptor
+    algorithm = _algorithm(attempt, submission)
+    unranked_reason = None
+    if algorithm.method:
+        chosen = ChosenMethod(submission.name, Path(), algorithm.method, algorithm.variant)
+        unranked_reason = chosen.unranked_reason if algorithm.method.licence or algorithm.variant else None
+        if version.dataset and (
+            reason := why_not_applicable(chosen, version.dataset, Descriptor.model_validate(descriptor))
+        ):
+            raise Refusal(f"The method is not made for this phase: {reason}.")
+    to_run = case_ids[:1] if submission.purpose is Purpose.REPLAY else case_ids
+    return Prepared(to_run, algorithm.program.image, algorithm.method, unranked_reason)
+
+
+def run_one_case(attempt: Attempt) -> CaseRun:
+    with attempt.site.reading() as session:
+        submission = submission_of(session, attempt.job)
+    job, folder = attempt.job, attempt.folder / "run"
+    # The job's figures, not the phase's, so that a setting changed meanwhile does not split the cases.
+    limits = submission.phase.settings.resources.limits.model_copy(
+        update={"seconds": job.seconds, "memory_mb": job.memory_mb}
+    )
+    algorithm, cases = _algorithm(attempt, submission), attempt.cases(str(submission.case_set_id))
+    outcome = run_case(
+        attempt.sandbox, algorithm, cases, job.subject, folder, limits, gpu=attempt.gpu, cancelled=attempt.cancelled
+    )
+    run = CaseRun(
+        submission_id=submission.id,
+        case_id=job.subject,
+        hardware=attempt.hardware,
+        **outcome.model_dump(exclude={"failure"}),
+        **(outcome.failure.model_dump() if outcome.failure else {}),
+    )
+    if log := b"".join(file.read_bytes() for file in (folder / "stdout.log", folder / "stderr.log") if file.exists()):
+        run.log_key = attempt.key("log.txt")
+        attempt.site.files.put(run.log_key, log)
+    if outcome.failure is None:
+        run.output_key = attempt.key("output.tar")
+        attempt.site.files.put_folder(run.output_key, folder / "output")
+    return run
+
+
+def accept(attempt: Attempt) -> Verdicts:
+    with attempt.site.reading() as session:
+        submission = submission_of(session, attempt.job)
+        public_ids = session.get_one(CaseSetVersion, submission.case_set_id).public_ids
+        runs = runs_of(session, submission)
+    cases, files = attempt.cases(str(submission.case_set_id)), attempt.site.files
+    if submission.form is Form.PREDICTIONS:
+        outputs = _uploaded_predictions(attempt, submission, cases, public_ids)
+    else:
+        raw = {run.case_id: run.output_key for run in runs if run.output_key}
+        outputs = {
+            case_id: files.fetch_folder(key, attempt.folder / "raw" / str(number))
+            for number, (case_id, key) in enumerate(raw.items())
+        }
+    checked = accept_outputs(
+        attempt.sandbox,
+        cases,
+        outputs,
+        attempt.folder / "accept",
+        voxels=submission.voxels,
+        cancelled=attempt.cancelled,
+    )
+    failures = {case_id: failure for case_id, failure in checked.items() if isinstance(failure, Failure)}
+    if failures and submission.form is Form.PREDICTIONS:
+        # Whoever sends predictions has the inputs, and `accept` knows nothing else.
+        problems = sorted(f"{public_ids[case_id]}: {failure.detail}" for case_id, failure in failures.items())
+        raise JobFailed(Fault.PARTICIPANT, str(Refusal.listing("These predictions cannot be scored:", problems)))
+    verdicts: Verdicts = dict(failures)
+    for number, (case_id, folder) in enumerate(checked.items()):
+        if isinstance(folder, Path):
+            verdicts[case_id] = key = attempt.key(f"{number}.tar")
+            files.put_folder(key, folder)
+    return verdicts
+
+
+def _uploaded_predictions(
+    attempt: Attempt, submission: Submission, cases: Cases, public_ids: dict[str, str]
+) -> dict[str, Path]:
+    task, upload = cases.interface.task, attempt.folder / "upload"
+    assert task is not None
+    fetch_upload(attempt.site, str(submission.upload_id), upload)
+    try:
+        found = find_predictions(upload, sorted(public_ids.values()), task, submission.voxels)
+    except Refusal as refusal:
+        raise JobFailed(Fault.PARTICIPANT, str(refusal).replace(str(upload), "The upload")) from None
+    by_case = {case_id: found[public_id] for case_id, public_id in sorted(public_ids.items(), key=lambda pair: pair[1])}
+    return lay_out_predictions(by_case, task, find_terminology(found), attempt.folder / "raw")
+
+
+def outcome_of(run: CaseRun) -> Outcome:
+    return Outcome(
+        failure=Failure(cause=run.cause, detail=run.detail) if run.cause else None,
+        exit_code=run.exit_code,
+        seconds=run.seconds or 0,
+        peak_memory_mb=run.peak_memory_mb,
+        gpu_memory_mb=run.gpu_memory_mb,
+    )
+
+
+def score_outputs(
+    attempt: Attempt,
+    edition: Edition,
+    settings: PhaseSettings,
+    outputs: Mapping[str, Path],
+    outcomes: Mapping[str, Outcome] | None = None,
+    folder: Path | None = None,
+) -> Document:
+    """The edition's evaluator on accepted outputs. Raises `EvaluatorFailed`."""
+    cases, folder = attempt.cases(str(edition.case_set_id)), folder or attempt.folder / "score"
+    if edition.evaluator_upload_id is not None:
+        return evaluate(
+            attempt.sandbox, cases, outputs, folder, outcomes=outcomes, **_own_evaluator(attempt, edition, settings)
+        )
+    if edition.scorer_version not in (None, SCORER_VERSION):
+        versions = f"This worker has scorer {SCORER_VERSION}, and the board was made with {edition.scorer_version}."
+        raise JobFailed(Fault.ORGANISER, f"{versions} Rescore the phase, with every worker on one release.")
+    return _our_scores(attempt, cases, outputs, outcomes, folder)
+
+
+def score_predictions(
+    attempt: Attempt, edition: Edition, settings: PhaseSettings, upload_id: str, folder: Path | None = None
+) -> Document:
+    """An organiser's evaluator on an upload as it is. Raises `EvaluatorFailed`."""
+    folder, own = folder or attempt.folder / "score", _own_evaluator(attempt, edition, settings)
+    upload = folder.with_name(f"{folder.name}-upload")
+    fetch_upload(attempt.site, upload_id, upload)
+    files = list(upload.iterdir())
+    try:
+        return evaluate_predictions(
+            attempt.sandbox, predictions=files[0] if len(files) == 1 else upload, folder=folder, **own
+        )
+    except Refusal as refusal:
+        raise JobFailed(Fault.PARTICIPANT, str(refusal).replace(f"{upload}/", "")) from None
+
+
+def _own_evaluator(attempt: Attempt, edition: Edition, settings: PhaseSettings) -> dict[str, Any]:
+    truth = None
+    if edition.truth_upload_id:
+        truth = attempt.unpacked(edition.truth_upload_id)
+    elif edition.case_set and edition.case_set.task:
+        truth = attempt.cases(edition.case_set.id).folder
+    return {
+        "evaluator": Program(image=attempt.image(str(edition.evaluator_upload_id))),
+        "truth": truth,
+        "limits": settings.evaluator.resources.limits,
+        "gpu": attempt.gpu,
+        "cancelled": attempt.cancelled,
+    }
+
+
+def _our_scores(
+    attempt: Attempt, cases: Cases, outputs: Mapping[str, Path], outcomes: Mapping[str, Outcome] | None, folder: Path
+) -> Document:
+    geometry = None
+    if cases.evaluation.geometry:
+        geometry = segment_both(
+            attempt.sandbox,
+            geometry_method(),
+            cases,
+            outputs,
+            folder.with_name(f"{folder.name}-geometry"),
+            gpu=attempt.gpu,
+            cancelled=attempt.cancelled,
+        )
+    return evaluate(
+        attempt.sandbox, cases, outputs, folder, outcomes=outcomes, geometry=geometry, cancelled=attempt.cancelled
+    )
+
+
+def score(attempt: Attempt) -> Document:
+    with attempt.site.reading() as session:
+        submission = submission_of(session, attempt.job)
+        edition = session.get_one(Edition, int(attempt.job.subject)) if attempt.job.subject else None
+        runs = runs_of(session, submission)
+    settings, own = submission.phase.settings, edition is not None and edition.evaluator_upload_id is not None
+    outcomes = {run.case_id: outcome_of(run) for run in runs}
+    if own and any(outcome.failure for outcome in outcomes.values()):
+        raise JobFailed(Fault.PARTICIPANT, "A case failed, and this evaluator needs them all.")
+    outputs = {
+        run.case_id: attempt.site.files.fetch_folder(run.accepted_key, attempt.folder / "outputs" / str(number))
+        for number, run in enumerate(runs)
+        if run.accepted_key
+    }
+    try:
+        if edition is None:
+            return _our_scores(
+                attempt, attempt.cases(str(submission.case_set_id)), outputs, outcomes, attempt.folder / "score"
+            )
+        if not runs:
+            return score_predictions(attempt, edition, settings, str(submission.upload_id))
+        return score_outputs(attempt, edition, settings, outputs, outcomes)
+    except EvaluatorFailed as failed:
+        exited = failed.outcome.failure is not None and failed.outcome.failure.cause is Cause.CRASHED
+        if own and exited and settings.evaluator.failure_rejects:
+            raise JobFailed(Fault.PARTICIPANT, failed.last_line) from None
+        if own or failed.outcome.exit_code == _BROKEN_TRUTH:
+            raise JobFailed(Fault.ORGANISER, failed.last_line) from None
+        raise
+
+
+def draw(attempt: Attempt) -> dict[str, CaseSlices]:
+    with attempt.site.reading() as session:
+        result = session.get_one(Result, int(attempt.job.subject))
+        version = cases_of_result(session, result)
+        asked = select(CaseRun).join(Drawing, Drawing.case_id == CaseRun.case_id)
+        runs = session.scalars(
+            asked.where(Drawing.job_id == attempt.job.id, CaseRun.submission_id == result.submission_id)
+        ).all()
+    outputs = {
+        run.case_id: attempt.site.files.fetch_folder(run.accepted_key, attempt.folder / "outputs" / str(number))
+        for number, run in enumerate(runs)
+        if run.accepted_key
+    }
+    if version is None or not outputs:
+        return {}
+    try:
+        folder = render_cases(attempt.sandbox, attempt.cases(version.id), outputs, attempt.folder / "draw")
+    except EvaluatorFailed as failed:
+        raise Refusal(failed.last_line) from None
+    drawn = {}
+    for case_id, case in read_document(Slices, folder / SLICES_FILE).cases.items():
+        stored = [each.model_copy(update={"file": attempt.key(each.file)}) for each in case.slices]
+        for each, kept in zip(case.slices, stored, strict=True):
+            attempt.site.files.put(kept.file, folder / each.file)
+        drawn[case_id] = case.model_copy(update={"slices": tuple(stored)})
+    return drawn
+
+
+def record_drawings(session: Session, job: Job, drawn: dict[str, CaseSlices]) -> None:
+    for drawing in session.scalars(select(Drawing).filter_by(job_id=job.id)):
+        if drawing.case_id in drawn:
+            drawing.slices = drawn[drawing.case_id].model_dump(mode="json")
+
+
+def leave_undrawn(_session: Session, _job: Job) -> None:
+    """The page reads the job's state, and offers to try again."""
