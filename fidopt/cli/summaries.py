@@ -30,6 +30,8 @@ def open_test_cases(name: str) -> "BuiltDataset":
     dataset = open_dataset(name)
     if notice := stale_notice(name):
         report(notice)
+    for warning in dataset.subset_warnings:
+        report(f"Warning: {warning}")
     return dataset
 
 

@@ -68,6 +68,10 @@ class Index(Contract):
     split: Split
     cases: tuple[StoredCase, ...] = ()
     """Empty for a derived dataset, whose cases are read from its source's index."""
+    subsets: dict[str, tuple[str, ...]] | None = None
+    """The cases of each subset. None in an index that was written before subsets were stored."""
+    table: dict[str, dict[str, str]] = {}
+    """Each case's row of `source.table`. No checksum covers it."""
 
 
 class Record(Contract):

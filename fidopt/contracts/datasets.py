@@ -90,6 +90,8 @@ class Source(Contract):
     """Multiplies the coordinates, for landmarks that were placed at another magnification."""
     first_index: Literal[0, 1] = 0
     """The index of the first voxel, for `voxel` landmarks."""
+    table: str | None = None
+    """A CSV or TSV file under the provider's folder, with a row for each case."""
 
 
 class Derivation(Contract):
@@ -196,7 +198,9 @@ class Descriptor(Contract):
     """The test cases, as `fidopt draw` writes them."""
     development: tuple[str, ...] = ()
     subsets: dict[Name, PositiveInt | tuple[str, ...]] = {}
-    """Named parts of the test cases: their ids, or how many to draw."""
+    """Named parts of the test cases: their ids, or how many to draw. Drawn ones share no patient with another."""
+    groups: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
+    """Columns of `source.table` to show boards by, such as the centre or the scanner."""
 
     @property
     def use(self) -> Use:
@@ -229,6 +233,11 @@ class Descriptor(Contract):
             for side, file in zip(SIDES, files, strict=True)
         }
         return (self.source.layout.roles if self.source else {}) | others
+
+    @property
+    def table_columns(self) -> tuple[str, ...]:
+        """The columns that `source.table` must have."""
+        return self.groups
 
     def patient_of(self, case_id: str) -> str:
         return self.patients.get(case_id, case_id)
@@ -308,6 +317,8 @@ def _origin_problems(descriptor: Descriptor) -> Iterator[str]:
         yield 'With "from" no file is written, so "alignment", "resample" and "unscored_labels" cannot apply.'
     if not source:
         return
+    if descriptor.groups and not source.table:
+        yield '"groups" names columns of a table. Give its file as "source.table", such as "cases.csv".'
     roles = source.layout.roles
     yield from (f'The layout of a {task} needs "{role}".' for role in _NEEDED[task] if role not in roles)
     allowed = (*_NEEDED[task], *_OPTIONAL[task])

@@ -1,6 +1,6 @@
 """Text for people: lines of progress, short lists, and others' text made safe to print."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Progress = Callable[[str], None]
 """Long work reports one line at a time. A warning is a line that starts with "Warning:"."""
@@ -10,7 +10,7 @@ def silently(line: str) -> None:
     """For a caller that shows nothing."""
 
 
-def several(names: list[str], most: int = 5) -> str:
+def several(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 

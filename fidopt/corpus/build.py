@@ -1,5 +1,6 @@
 """`fidopt build`: reads each case from its provider's files, aligns it and stores it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 
 from fidopt.contracts.corpus_files import INDEX_FILE, Checksum, Index, PairAlignment, StoredCase
 from fidopt.contracts.datasets import Descriptor
-from fidopt.contracts.documents import write_document
+from fidopt.contracts.documents import suggest, write_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.tables import Row, read_table, values_of
 from fidopt.contracts.tasks import Split, Task
 from fidopt.contracts.text import Progress, several, silently
 from fidopt.corpus import checks
@@ -22,6 +24,7 @@ from fidopt.corpus.built import (
     corpus_folder,
     dataset_folder,
     is_built,
+    open_dataset,
     open_index,
     read_index,
 )
@@ -31,12 +34,12 @@ from fidopt.corpus.checksums import describe_file, digest, fingerprint, landmark
 from fidopt.corpus.export import evaluation_of, tolerances
 from fidopt.corpus.layouts import case_folders, find_case_ids, is_litter, stray_folders
 from fidopt.corpus.reading import CaseProblems, Content, read_case
-from fidopt.corpus.splits import cases_of_split, subsets_of
+from fidopt.corpus.splits import Patients, Subsets, cases_of_split, subsets_of
 from fidopt.corpus.storing import finish, replacing, resumed, store_volume
 from fidopt.corpus.verify import read_record, record_of, write_record
 from fidopt.imaging.landmarks import write_landmarks
 
-_WORDS = {"source": {"url", "about", "untried"}}
+_WORDS = {"source": {"url", "about", "untried", "table"}}
 _SHAPING_KEYS = {"task", "dimension", "unit", "large", "alignment", "resample", "other_labels", "channels", "source"}
 
 
@@ -110,12 +113,12 @@ def build_dataset(
     dataset = find_dataset(name)
     descriptor = dataset.descriptor
     if descriptor.derivation:
-        return _build_derived(dataset, split)
+        return _build_derived(dataset, split, progress)
     tolerances(descriptor, list(descriptor.truth.labels.values()))
     if nifti and descriptor.large:
         raise Refusal('"large" images are read block by block, which needs OME-Zarr. Leave out --nifti.')
     if source is None and not find_case_ids(descriptor, dataset.folder):
-        index = refresh(dataset, split)
+        index = refresh(dataset, split, progress)
     else:
         index = _build_from(dataset, source or dataset.folder, split, nifti, align, progress)
     recorded = read_record(dataset.name, dataset.folder, split)
@@ -126,7 +129,7 @@ def build_dataset(
     return open_index(dataset.name, index, split)
 
 
-def refresh(dataset: Described, split: Split) -> Index:
+def refresh(dataset: Described, split: Split, progress: Progress = silently) -> Index:
     """Gives a built dataset the descriptor as it is now, if that needs no file to change."""
     name, descriptor = dataset.name, dataset.descriptor
     command = build_command(name, split)
@@ -141,10 +144,76 @@ def refresh(dataset: Described, split: Split) -> Index:
     same_labels = set(old.descriptor.truth.labels) == set(descriptor.truth.labels) or _names_all(descriptor, old)
     if shaping(old.descriptor) != shaping(descriptor) or not same_cases or not same_labels:
         raise Refusal(f"The descriptor of {name} now asks for other cases or files. Run `{command}`.")
-    index = old.model_copy(update={"descriptor": descriptor})
-    _check_whole(name, index, silently)
+    table = _refreshed_table(dataset, old, progress)
+    index = _with_subsets(name, old.model_copy(update={"descriptor": descriptor, "table": table}))
+    _check_whole(name, index, progress)
     write_document(dataset_folder(name, split) / INDEX_FILE, index)
     return index
+
+
+def _refreshed_table(dataset: Described, old: Index, progress: Progress) -> dict[str, Row]:
+    """Read again if it lies beside the descriptor. Otherwise the stored rows must do."""
+    descriptor, file = dataset.descriptor, _table_name(dataset.descriptor)
+    if not file or (dataset.folder / file).is_file():
+        return _read_rows(descriptor, [dataset.folder], [case.id for case in old.cases], progress)
+    if file != _table_name(old.descriptor) or not all(values_of(old.table, name) for name in descriptor.table_columns):
+        raise Refusal(
+            f"The descriptor of {dataset.name} now asks for another table or other columns. "
+            f"Put {file} beside it, or run `{build_command(dataset.name, old.split)}`."
+        )
+    return old.table
+
+
+def _table_name(descriptor: Descriptor) -> str | None:
+    return descriptor.source.table.replace("\\", "/") if descriptor.source and descriptor.source.table else None
+
+
+def _read_rows(descriptor: Descriptor, folders: list[Path], ids: list[str], progress: Progress) -> dict[str, Row]:
+    """Each case's row of `source.table`, from the first folder that holds it. A patient's row serves their cases."""
+    if not (file := _table_name(descriptor)):
+        return {}
+    path = next((folder / file for folder in folders if (folder / file).is_file()), None)
+    if path is None:
+        near = suggest(file, (each.name for each in folders[0].glob("*.?sv")))
+        raise Refusal(f'"source.table" names {file}, which is not in {folders[0]}.{near}')
+    table = read_table(path, descriptor.table_columns)
+    columns = [table.column(name) for name in descriptor.table_columns]
+    rows = table.rows_of(ids)
+    patients = {case: descriptor.patient_of(case) for case in ids if case not in rows}
+    shared = table.rows_of(dict.fromkeys(patients.values()).keys() - patients.keys())
+    rows |= {case: shared[patient] for case, patient in patients.items() if patient in shared}
+    if missing := [case for case in ids if case not in rows]:
+        found = several([row[table.case_column] for row in table.rows.values() if table.case_column in row], 3)
+        raise Refusal(
+            f'{path} has no row for {several(missing)}. Its column "{table.case_column}" holds {found or "nothing"}. '
+            'Add the rows, call the column with the cases\' ids "case", or leave those cases out with "exclude".'
+        )
+    for group, column in zip(descriptor.groups, columns, strict=False):
+        if empty := [case for case in ids if column not in rows[case]]:
+            progress(
+                f'Warning: these cases have no "{group}" in {file}, and are in none of its groups: {several(empty)}.'
+            )
+    return {case: rows[case] for case in ids}
+
+
+def _with_subsets(name: str, index: Index) -> Index:
+    """Draws the subsets once, for the index to store."""
+    descriptor = index.descriptor
+    if index.split != "test":
+        return index
+    without = index.model_copy(update={"descriptor": descriptor.model_copy(update={"subsets": {}})})
+    return index.model_copy(update={"subsets": _subsets(name, descriptor, open_index(name, without, "test").patients)})
+
+
+def _subsets(name: str, descriptor: Descriptor, test: Patients) -> Subsets:
+    """A phase may be running on a built subset, so it stays while its size, the seed and the test cases do."""
+    kept = {}
+    with suppress(Refusal):
+        old = open_dataset(name) if descriptor.subsets and is_built(name, "test") else None
+        if old and (old.patients, old.descriptor.draw.seed) == (test, descriptor.draw.seed):
+            same = [each for each, size in old.descriptor.subsets.items() if descriptor.subsets.get(each) == size]
+            kept = {each: old.subsets[each] for each in same}
+    return subsets_of(descriptor, test, kept)
 
 
 def _names_all(descriptor: Descriptor, index: Index) -> bool:
@@ -160,8 +229,10 @@ def _build_from(
     record = read_record(dataset.name, dataset.folder, split)
     with case_folders(dataset, source, progress) as (root, ids), replacing(target) as folder:
         builder = CaseBuilder(descriptor, folder, nifti, align, record.alignments if record else {})
-        cases = _build_cases(builder, root, _choose(descriptor, root, ids, split, progress), progress)
-        index = Index(descriptor=descriptor, split=split, cases=cases)
+        chosen = _choose(dataset, root, ids, split, progress)
+        rows = _read_rows(descriptor, [source, root, dataset.folder], chosen, progress)
+        cases = _build_cases(builder, root, chosen, progress)
+        index = _with_subsets(dataset.name, Index(descriptor=descriptor, split=split, cases=cases, table=rows))
         _check_whole(dataset.name, index, progress)
         finish(folder, index)
     return index
@@ -179,7 +250,8 @@ def _check_replaceable(target: Path, inputs: list[Path]) -> None:
         raise Refusal(f"The build would replace {target}, which no build made. Move it away, or `fidopt convert` it.")
 
 
-def _choose(descriptor: Descriptor, root: Path, ids: list[str], split: Split, progress: Progress) -> list[str]:
+def _choose(dataset: Described, root: Path, ids: list[str], split: Split, progress: Progress) -> list[str]:
+    descriptor = dataset.descriptor
     if split == "development" and descriptor.draw.count and not descriptor.development:
         raise Refusal("No development case is named. Draw some with `fidopt draw NAME --from DIR --development N`.")
     if stray := [name for name in stray_folders(descriptor, root, ids) if name not in descriptor.exclude]:
@@ -193,7 +265,7 @@ def _choose(descriptor: Descriptor, root: Path, ids: list[str], split: Split, pr
     if not chosen:
         raise Refusal(f"None of the {len(ids)} cases in {root} is left as a {split} case.")
     if split == "test":
-        subsets_of(descriptor, {case: patients[case] for case in chosen})
+        _subsets(dataset.name, descriptor, {case: patients[case] for case in chosen})
     progress(f"{len(chosen)} of the {len(ids)} cases found are {split} cases")
     return chosen
 
@@ -240,15 +312,21 @@ def _check_whole(name: str, index: Index, progress: Progress) -> None:
                 problems,
             )
         warnings += checks.differences(*((index, other) if index.split == "test" else (other, index)))
-    evaluation_of(open_index(name, index, index.split))
-    for warning in warnings:
+    built = open_index(name, index, index.split)
+    evaluation_of(built)
+    for warning in [*warnings, *built.subset_warnings]:
         progress(f"Warning: {warning}")
 
 
-def _build_derived(dataset: Described, split: Split) -> BuiltDataset:
-    index, target = Index(descriptor=dataset.descriptor, split=split), corpus_folder(split) / dataset.name
-    built = open_index(dataset.name, index, split)
+def _build_derived(dataset: Described, split: Split, progress: Progress) -> BuiltDataset:
+    index = _with_subsets(dataset.name, Index(descriptor=dataset.descriptor, split=split))
+    built, target = open_index(dataset.name, index, split), corpus_folder(split) / dataset.name
     evaluation_of(built)
+    for column, values in built.groups.items():
+        if not values:
+            raise Refusal(f'"groups" names "{column}", which the table of the source dataset does not hold.')
+    for warning in built.subset_warnings:
+        progress(f"Warning: {warning}")
     _check_replaceable(target, [dataset.folder])
     with replacing(target) as folder:
         write_derived(folder, dataset.name, index)

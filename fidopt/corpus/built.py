@@ -8,12 +8,13 @@ from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.documents import read_document, suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import data_folder, development_folder
+from fidopt.contracts.tables import values_of
 from fidopt.contracts.tasks import Split
 from fidopt.corpus import derived
 from fidopt.corpus.cases import BuiltCase, role_path
 from fidopt.corpus.catalogue import described_folders, descriptor_folder, find_dataset, load_descriptor
 from fidopt.corpus.checksums import describe_file, digest
-from fidopt.corpus.splits import subsets_of
+from fidopt.corpus.splits import Subsets, independent_subsets, shared_patients, subsets_of
 from fidopt.corpus.storing import readable_folder
 
 PENDING_FILE = "PENDING.md"
@@ -27,12 +28,27 @@ class BuiltDataset:
     split: Split
     descriptor: Descriptor
     cases: tuple[BuiltCase, ...]
-    subsets: dict[str, tuple[str, ...]]
+    subsets: Subsets
 
     @property
     def checksum(self) -> str:
         """Of the cases and their truth. It is the same in NIfTI and in OME-Zarr."""
         return digest([case.identity for case in self.cases])
+
+    @property
+    def patients(self) -> dict[str, str]:
+        """By case."""
+        return {case.id: case.patient for case in self.cases}
+
+    @property
+    def groups(self) -> dict[str, dict[str, str]]:
+        """For each of the descriptor's `groups`, the value of each case that has one."""
+        rows = {case.id: case.row for case in self.cases}
+        return {column: values_of(rows, column) for column in self.descriptor.groups}
+
+    @property
+    def subset_warnings(self) -> list[str]:
+        return list(shared_patients(self.name, self.subsets, self.patients))
 
 
 def corpus_folder(split: Split) -> Path:
@@ -104,8 +120,11 @@ def open_index(name: str, index: Index, split: Split) -> BuiltDataset:
         cases = derived.derive_cases(descriptor, source_descriptor, pairs, split)
     else:
         cases = _cases(name, index, split)
-    subsets = subsets_of(descriptor, {case.id: case.patient for case in cases}) if split == "test" else {}
-    return BuiltDataset(name, split, descriptor, cases, subsets)
+    if split != "test":
+        return BuiltDataset(name, split, descriptor, cases, {})
+    patients = {case.id: case.patient for case in cases}
+    drawn = independent_subsets(descriptor, patients) if index.subsets is None else index.subsets
+    return BuiltDataset(name, split, descriptor, cases, subsets_of(descriptor, patients, drawn))
 
 
 def stale_notice(name_or_path: str, split: Split = "test") -> str | None:
@@ -124,7 +143,10 @@ def build_command(name: str, split: Split, source: str = " --from DIR") -> str:
 
 def _cases(name: str, index: Index, split: Split) -> tuple[BuiltCase, ...]:
     folder = dataset_folder(name, split)
-    return tuple(BuiltCase(case.id, index.descriptor.patient_of(case.id), folder, case.files) for case in index.cases)
+    return tuple(
+        BuiltCase(case.id, index.descriptor.patient_of(case.id), folder, case.files, index.table.get(case.id, {}))
+        for case in index.cases
+    )
 
 
 def _derived_index(name: str, split: Split) -> Index | None:
@@ -137,7 +159,7 @@ def _derived_index(name: str, split: Split) -> Index | None:
         descriptor = find_dataset(name).descriptor
     else:
         return None
-    return Index(descriptor=descriptor, split=split) if descriptor.derivation else None
+    return Index(descriptor=descriptor, split=split, subsets={}) if descriptor.derivation else None
 
 
 def _why_not_built(name: str, split: Split) -> str:
@@ -193,6 +215,7 @@ def _row(name: str) -> tuple[str, ...]:
         for split in splits
     )
     notes = [notice for split in built if (notice := stale_notice(name, split))]
+    notes += [f"Warning: {warning}" for dataset in built.values() for warning in dataset.subset_warnings]
     if descriptor.derivation:
         notes.append(f"From {descriptor.derivation.dataset}.")
     if descriptor.source and descriptor.source.untried and not built:

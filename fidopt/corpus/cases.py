@@ -1,6 +1,6 @@
 """A case of a built dataset, and the roles of its files, such as `fixed`, `moving_mask` or `fixed_labels_<set>`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,8 @@ class BuiltCase:
     dataset_folder: Path
     stored: dict[str, StoredFile]
     """By role."""
+    row: dict[str, str] = field(default_factory=dict)
+    """The case's row of `source.table`. It is as secret as the truth."""
 
     @property
     def files(self) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """Segmentation and synthesis cases taken `from` a registration dataset, whose files they share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fidopt.contracts.datasets import SIDES, Derivation, Descriptor
@@ -21,7 +22,7 @@ def inherit(descriptor: Descriptor, source: Descriptor) -> Descriptor:
     modalities = tuple(source.modalities[side] for side in sides)
     if derivation.images and len(set(modalities)) > 1:
         raise Refusal(f'The sides of {derivation.dataset} differ in modality. Take one of them in "from.images".')
-    inherited: dict[str, Any] = {key: getattr(source, key) for key in ("anatomy", "credit", "paper")}
+    inherited: dict[str, Any] = {key: getattr(source, key) for key in ("anatomy", "credit", "paper", "groups")}
     inherited["modalities"] = modalities[:1] if derivation.images else modalities
     if source.contrasts and not derivation.images:
         inherited["contrasts"] = tuple(source.contrasts[side] for side in sides)
@@ -48,7 +49,7 @@ def derive_cases(
     cases = {case.id: case for case in found}
     patients = {case.id: descriptor.patients.get(case.id, case.patient) for case in cases.values()}
     chosen = cases_of_split(descriptor, patients, split)
-    return tuple(BuiltCase(id, patients[id], cases[id].dataset_folder, cases[id].stored) for id in chosen)
+    return tuple(replace(cases[id], patient=patients[id]) for id in chosen)
 
 
 def _sides(derivation: Derivation, source: Descriptor, pairs: Sequence[BuiltCase]) -> Iterator[BuiltCase]:
@@ -91,4 +92,4 @@ def _synthesis_cases(derivation: Derivation, pairs: Sequence[BuiltCase]) -> list
 
 def _renamed(pair: BuiltCase, case_id: str, patient: str, roles: dict[str, str]) -> BuiltCase:
     stored = {new: pair.stored[old] for new, old in roles.items() if old in pair.stored}
-    return BuiltCase(case_id, patient, pair.dataset_folder, stored)
+    return replace(pair, id=case_id, patient=patient, stored=stored)

@@ -14,7 +14,15 @@ from fidopt.corpus.build import build_dataset, refresh
 from fidopt.corpus.built import is_built, open_dataset, stale_notice
 from fidopt.corpus.catalogue import Described, find_dataset
 from fidopt.corpus.layouts import case_folders, find_case_ids
-from fidopt.corpus.splits import Patients, cases_of_split, draw_cases, draw_test_cases, subsets_of, without
+from fidopt.corpus.splits import (
+    Patients,
+    cases_of_split,
+    draw_cases,
+    draw_test_cases,
+    shared_patients,
+    subsets_of,
+    without,
+)
 
 
 def draw_dataset(
@@ -41,9 +49,14 @@ def draw_dataset(
         elif descriptor.test:
             drawn["test"] = descriptor.test
     if subsets:
-        counted = parse_document(Descriptor, data | {"subsets": dict(subsets)}, "--subset")
-        test = patients if source is None and is_built(dataset.name, "test") else _test_cases(counted, patients)
-        drawn |= (chosen := subsets_of(counted, test))
+        counted = parse_document(Descriptor, data | {"subsets": data.get("subsets", {}) | dict(subsets)}, "--subset")
+        built = open_dataset(dataset.name) if is_built(dataset.name, "test") else None
+        test = patients if source is None and built else _test_cases(counted, patients)
+        others = {name: cases for name, cases in built.subsets.items() if name not in subsets} if built else {}
+        every = subsets_of(counted, test, others)
+        drawn |= (chosen := {name: every[name] for name in subsets})
+        for warning in shared_patients(dataset.name, every, test):
+            progress(f"Warning: {warning}")
         data["subsets"] = data.get("subsets", {}) | {name: list(cases) for name, cases in chosen.items()}
     if data != original:
         _save(replace(dataset, descriptor=parse_document(Descriptor, data, str(file))), data, progress)
@@ -53,7 +66,7 @@ def draw_dataset(
 def _cases_at_hand(dataset: Described, source: Path | None, only_subsets: bool, progress: Progress) -> Patients:
     descriptor = dataset.descriptor
     if only_subsets and source is None and is_built(dataset.name, "test"):
-        return {case.id: case.patient for case in open_dataset(dataset.name).cases}
+        return open_dataset(dataset.name).patients
     if descriptor.derivation:
         raise Refusal(
             f"{dataset.name} has the splits of {descriptor.derivation.dataset}. Once built, it takes --subset."

@@ -5,15 +5,18 @@ removing a patient who was not drawn changes nothing.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
 
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tasks import Split
+from fidopt.contracts.text import several
 
 Patients = Mapping[str, str]
 """The patient of each case that is at hand."""
+Subsets = dict[str, tuple[str, ...]]
 
 
 def draw_cases(patients: Patients, count: int, seed: int, purpose: str) -> list[str]:
@@ -54,15 +57,52 @@ def cases_of_split(descriptor: Descriptor, patients: Patients, split: Split) -> 
     return sorted(without(patients, descriptor, descriptor.test))
 
 
-def subsets_of(descriptor: Descriptor, test: Patients) -> dict[str, tuple[str, ...]]:
-    subsets = {}
+def subsets_of(descriptor: Descriptor, test: Patients, kept: Subsets | None = None) -> Subsets:
+    """Those given by size are drawn in their order, each from the patients that no other subset has.
+
+    `kept` holds earlier draws, which stand while their cases are test cases.
+    """
+    subsets, sizes = {}, {}
     for name, cases in descriptor.subsets.items():
-        if isinstance(cases, int):
-            subsets[name] = tuple(draw_cases(test, cases, descriptor.draw.seed, f"subset {name}"))
-        else:
+        if not isinstance(cases, int):
             _check_known(cases, test, f'The subset "{name}" names cases that are not test cases:')
             subsets[name] = tuple(sorted(set(cases)))
-    return subsets
+        elif kept and name in kept and test.keys() >= set(kept[name]):
+            subsets[name] = kept[name]
+        else:
+            sizes[name] = cases
+    for name, size in sizes.items():
+        taken = {test[case] for cases in subsets.values() for case in cases}
+        left = {case: patient for case, patient in test.items() if patient not in taken}
+        if taken and size > len(left):
+            raise Refusal(
+                f'The subset "{name}" needs {size} cases, but only {len(left)} of the {len(test)} test cases belong to '
+                f"patients outside {several(list(subsets))}. Ask for fewer, or list the cases if they should overlap."
+            )
+        subsets[name] = _draw_subset(descriptor, left, name, size)
+    return {name: subsets[name] for name in descriptor.subsets}
+
+
+def independent_subsets(descriptor: Descriptor, test: Patients) -> Subsets:
+    """The draws of a corpus whose index stores none. Each was made from all the test cases, so they may overlap."""
+    sizes = {name: size for name, size in descriptor.subsets.items() if isinstance(size, int)}
+    return {name: _draw_subset(descriptor, test, name, size) for name, size in sizes.items()}
+
+
+def _draw_subset(descriptor: Descriptor, patients: Patients, name: str, size: int) -> tuple[str, ...]:
+    return tuple(draw_cases(patients, size, descriptor.draw.seed, f"subset {name}"))
+
+
+def shared_patients(dataset_name: str, subsets: Subsets, test: Patients) -> Iterator[str]:
+    """A warning for each two subsets that have a patient in common."""
+    patients = {name: {test[case] for case in cases} for name, cases in subsets.items()}
+    for one, other in combinations(subsets, 2):
+        if shared := sorted(patients[one] & patients[other]):
+            yield (
+                f'The subsets "{one}" and "{other}" overlap: they share {len(shared)} patient{"s" * (len(shared) > 1)} '
+                f"({several(shared)}), so a phase on one gives away cases of the other. "
+                f"`fidopt draw {dataset_name} --subset {one}=N --subset {other}=N` draws them apart."
+            )
 
 
 def _check_known(cases: Iterable[str], known: Patients, summary: str) -> None:

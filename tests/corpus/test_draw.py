@@ -4,6 +4,7 @@ import json
 import pytest
 
 from fidopt.contracts.errors import Refusal
+from fidopt.corpus.built import dataset_folder, list_datasets
 from fidopt.corpus.draw import draw_dataset
 from fidopt.corpus.splits import draw_cases
 from tests.support.datasets import build_simulated
@@ -75,3 +76,48 @@ def test_a_build_draws_by_itself_from_numbers(workspace):
     dataset = build_simulated("segmentation", cases=5, draw={"seed": 1, "count": 3}, subsets={"early": 1})
     assert [case.id for case in dataset.cases] == draw_dataset(dataset.name)["test"]
     assert len(dataset.subsets["early"]) == 1
+
+
+def test_subsets_share_no_patient_however_they_are_asked_for(provider, tmp_path):
+    patients = {case: f"p{number // 2}" for number, case in enumerate(CASES)}
+    source = lay_out(provider, tmp_path / "cases", CASES, patients=patients, subsets={"listed": ["c00"]})
+    draw_dataset("mine", source, subsets={"validation": 6, "second": 4})
+    draw_dataset("mine", source, subsets={"final": 18})
+    subsets = saved(provider)["subsets"]
+    drawn = [patient for cases in subsets.values() for patient in {patients[case] for case in cases}]
+    assert sorted(drawn) == sorted(set(patients.values()))
+    assert draw_dataset("mine", source, subsets={"second": 4})["second"] == tuple(subsets["second"])
+    with pytest.raises(Refusal, match='"more" needs 1 cases, but only 0 of the 30'):
+        draw_dataset("mine", source, subsets={"more": 1})
+
+
+def test_built_subsets_stay_when_another_is_added(provider):
+    first = build_simulated("segmentation", "mine", cases=6, subsets={"validation": 2, "final": 3}).subsets
+    assert not set(first["validation"]) & set(first["final"])
+    provider.edit(subsets={"early": 1, "validation": 2, "final": 3})
+    second = provider.build().subsets
+    assert second == provider.open().subsets == first | {"early": second["early"]}
+    assert len({case for cases in second.values() for case in cases}) == 6
+    assert not provider.warnings.count("overlap")
+
+
+def test_a_corpus_of_the_first_release_keeps_its_overlapping_subsets_and_is_warned(provider):
+    sizes = {"validation": 3, "final": 4}
+    build_simulated("segmentation", "mine", cases=5)
+    provider.edit(subsets=sizes)
+    file = dataset_folder("mine", "test") / "index.json"
+    index = {key: value for key, value in json.loads(file.read_text()).items() if key not in ("subsets", "table")}
+    file.write_text(json.dumps(index | {"descriptor": index["descriptor"] | {"subsets": sizes}}))
+
+    def by_digest(name):
+        cases = [f"case_{number:02}" for number in range(5)]
+        order = sorted(cases, key=lambda case: hashlib.sha256(f"subset {name}:0:{case}".encode()).digest())
+        return tuple(sorted(order[: sizes[name]]))
+
+    expected = {name: by_digest(name) for name in sizes}
+    assert provider.open().subsets == expected
+    assert '"validation" and "final" overlap' in next(row[-1] for row in list_datasets() if row[0] == "mine")
+    assert provider.build().subsets == expected
+    assert "fidopt draw mine --subset validation=N --subset final=N" in provider.warnings
+    draw_dataset("mine", subsets={"validation": 2, "final": 3})
+    assert not provider.open().subset_warnings
