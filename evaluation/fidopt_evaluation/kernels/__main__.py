@@ -29,7 +29,7 @@ def main() -> None:
         print("Compiling the metrics' kernels, once.", file=sys.stderr)
         # numba reads these when it is imported.
         os.environ.update(NUMBA_CPU_NAME=CPU, NUMBA_CPU_FEATURES="", NUMBA_DISABLE_JIT="0", NUMBA_BOUNDSCHECK="0")
-        from fidopt_evaluation.kernels import distances, fields, similarity, surfaces  # noqa: F401
+        from fidopt_evaluation.kernels import components, distances, fields, similarity, surfaces  # noqa: F401
         from fidopt_evaluation.kernels.compiler import compile_kernels
 
         partial = path.with_suffix(".partial")

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -96,7 +97,8 @@ class _Surfaces:
         return elements
 
 
-def _nearest_rows(spacing: NDArray[np.float64], flat: bool) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+@lru_cache(16)
+def _nearest_rows(spacing: tuple[float, ...], flat: bool) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Steps along z and y, the shortest first, and their squared lengths."""
     reach = np.arange(-_NEAR_ROWS // 2 - 1, _NEAR_ROWS // 2 + 2)
     steps = np.stack(np.meshgrid([0] if flat else reach, reach), axis=-1).reshape(-1, 2)
@@ -111,7 +113,7 @@ class _Lattice:
     def __init__(self, grid: Grid) -> None:
         depth, height, width = (0, *grid.shape)[-3:]
         self._spacing = np.array((1.0, *grid.spacing[::-1])[-3:], np.float64)
-        steps, across = _nearest_rows(self._spacing[:2], flat=grid.dimension == 2)
+        steps, across = _nearest_rows(tuple(self._spacing[:2].tolist()), flat=grid.dimension == 2)
         # Empty rows between the slices, and an empty word at each end of a row, keep a step from wrapping round.
         row_shift, row_bits = 8 + width.bit_length(), (height + int(abs(steps[:, 1]).max())).bit_length()
         self._shifts = np.array([row_shift + row_bits, row_shift])

@@ -14,6 +14,7 @@ _VOXELS = list(itertools.product((0, 2), repeat=3))
 """As (z, y, x), from a pattern's highest bit down. They lie 2 apart, so that the points between them are whole."""
 
 
+@functools.lru_cache(16)
 def surface_weights(spacing: tuple[float, ...]) -> NDArray[np.float64]:
     """One for each of the 256 patterns. The spacing is in the array's order. In 2D a pattern repeats its four bits."""
     if len(spacing) == 2:
