@@ -8,6 +8,8 @@ from fidopt.contracts.documents import Contract
 
 Scheme = Literal["absolute", "mean", "median", "rank-then-aggregate", "test-then-rank"]
 PER_CASE_SCHEMES: tuple[Scheme, ...] = ("rank-then-aggregate", "test-then-rank")
+COHORT_STATISTICS = ("auroc", "ap", "detection_score", "balanced_accuracy", "brier", "ece")
+"""The keys of `fidopt.cohort.STATISTICS`."""
 
 
 def _lower(value: Any) -> Any:
@@ -28,11 +30,18 @@ class Column(Contract):
     """`desc` when higher is better."""
     unit: Text = ""
     exclude_from_ranking: bool = False
+    decimals: int | None = Field(default=None, ge=0, le=10)
+    """How many are shown. Without it, as the scoring says."""
+
+    @property
+    def statistic(self) -> str | None:
+        """`auroc` for `aggregates.auroc.value`: a statistic of the cohort, which the bootstrap computes again."""
+        return next((key for key in COHORT_STATISTICS if self.path == f"aggregates.{key}.value"), None)
 
     @property
     def key(self) -> str:
-        """The column's name in a line's `aggregates`: `dice` for `aggregates.dice.mean`."""
-        return self.path.removeprefix("aggregates.").removesuffix(".mean")
+        """The column's name in an entry's `aggregates`: `dice` for `aggregates.dice.mean`."""
+        return self.statistic or self.path.removeprefix("aggregates.").removesuffix(".mean")
 
     @field_validator("path", "error_path")
     @classmethod

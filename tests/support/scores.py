@@ -40,3 +40,35 @@ def metrics_of(patients=None, **values):
 
 def entry_of(name, metrics, day=0, **fields):
     return Entry(**{"id": name, "name": name, "time": START + timedelta(days=day), "metrics": metrics} | fields)
+
+
+def _rows(values):
+    return {
+        f"case{index:03}": {"status": "ok", "patient": f"patient{index:03}"} | row for index, row in enumerate(values)
+    }
+
+
+def classified(labels, probabilities):
+    """A classification's rows. A case whose probabilities are None has failed."""
+    return _rows(
+        {"label": int(label), "probabilities": None if given is None else [float(each) for each in given]}
+        for label, given in zip(labels, probabilities, strict=True)
+    )
+
+
+def detected(cases):
+    """A detection's rows, from each case's number of lesions, hits and false alarms. With None it has failed."""
+    return _rows(
+        {"lesions": int(lesions), "hits": hits or [], "false_alarms": alarms or []}
+        | {"confidence": None if hits is None else max([0, *hits, *alarms])}
+        for lesions, hits, alarms in cases
+    )
+
+
+def simulated_detections(random, lesions, digits=3):
+    def confidences(low, count):
+        return random.uniform(low, 1, count).round(digits).tolist()
+
+    return detected(
+        (n, confidences(0.3, random.binomial(n, 0.8)), confidences(0.1, random.poisson(0.7))) for n in lesions
+    )
