@@ -9,14 +9,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, ValidationInfo, model_validator
 
 from fidopt.contracts.errors import Refusal
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 _Known = TypeVar("_Known")
-OrLater = Annotated[_Known | str, Field(union_mode="left_to_right")]
-"""One of a set of values, or any other word, which a later release may have added."""
+OrLater = Annotated[
+    _Known | str,
+    Field(union_mode="left_to_right"),
+    GetPydanticSchema(get_pydantic_json_schema=lambda union, handler: handler(union["choices"][0])),
+]
+"""One of a set of values, or any other word, which a later release may have added. Schemas list only the set."""
 FROM_ANY_RELEASE = {"ignore_unknown_keys": True}
 """The context in which to validate what another fidopt wrote, and no person."""
 # Where a value may have several types, pydantic puts each one's name into the path.

@@ -21,6 +21,7 @@ from fidopt_server.work.phases import start_challenges
 from tests.support.boards import add_result
 from tests.support.challenges import settle
 from tests.support.datasets import build_simulated
+from tests.support.releases import CURRENT_CLIENT
 
 PHASE = "/api/v1/challenges/liver/phases/test"
 
@@ -42,7 +43,7 @@ class Host:
         self.site = open_site(ServerSettings(server=folder, database_url=database, min_free_gb=0))
         _app().state.site, _app().state.rates = self.site, Rates()
         start_challenges(self.site)
-        self.visitor = TestClient(_app())
+        self.visitor = TestClient(_app(), headers=CURRENT_CLIENT)
         self.admin = self.account(admin, admin=True)
 
     def __enter__(self):
@@ -54,7 +55,7 @@ class Host:
     def account(self, name, *, admin=False, verified=True):
         with self.site.writing() as session:
             token = issue_token(session, create_account(session, name, admin=admin, verified=verified), TokenKind.API)
-        return TestClient(_app(), headers={"Authorization": f"Bearer {token}"})
+        return TestClient(_app(), headers=CURRENT_CLIENT | {"Authorization": f"Bearer {token}"})
 
     def build(self, name="hidden", task="segmentation", **keys):
         build_simulated(task, name, **{"spdx": "LicenseRef-private"} | keys)

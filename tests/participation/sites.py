@@ -17,6 +17,7 @@ from fidopt_server.database.tables import Account, Membership, Role, State, Subm
 from fidopt_server.submissions.flow import end_submission
 from fidopt_server.web.app import create_app, listen
 from tests.support.challenges import open_challenge
+from tests.support.releases import CURRENT_CLIENT
 
 PASSWORD = "a long password"
 CASES = ("case-0001", "case-0002", "case-0003")
@@ -112,7 +113,7 @@ class LocalSite:
             token = issue_token(session, account, TokenKind.API)
             if organises:
                 session.add(Membership(challenge_id=organises.challenge_id, account_id=account.id, role=Role.ORGANISER))
-        return Person(account, self.client(headers={"Authorization": f"Bearer {token}"}))
+        return Person(account, self.client(headers=CURRENT_CLIENT | {"Authorization": f"Bearer {token}"}))
 
     def challenge(self, *phases, slug=None, **settings):
         """Each phase's settings go on top of one that takes containers and fields for a private dataset."""

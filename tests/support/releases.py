@@ -6,14 +6,18 @@ import subprocess
 import sysconfig
 import tomllib
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
+from fidopt.contracts.uploads import VERSION_HEADER
 from tests.conftest import ROOT
 from tests.support.needs import require
 
 FIRST_RELEASE = "a0ab0ba8bd30a52e2bd205f215a05bf116a9f4a7"
+CURRENT_CLIENT = {VERSION_HEADER: metadata.version("fidopt")}
+"""Without these headers the API answers as it would the first release."""
 
 
 class Installation:

@@ -17,6 +17,7 @@ from fidopt_server.database.tables import Submission, TokenKind
 from fidopt_server.queue.workers import live_workers
 from fidopt_server.refusals import NotFound
 from fidopt_server.site import open_site
+from tests.support.releases import CURRENT_CLIENT
 from tests.support.services import signal_tree
 from tests.support.waiting import free_port, wait_for
 
@@ -24,9 +25,10 @@ from tests.support.waiting import free_port, wait_for
 class Server:
     """`env` holds its variables: give it to `tests.support.commands.fidopt` to build datasets for it or to submit."""
 
-    def __init__(self, folder, runtime="process", env=None, arguments=()):
+    def __init__(self, folder, runtime="process", env=None, arguments=(), python=sys.executable):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.arguments, self.port = folder, arguments, free_port()
+        self.python = python
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = {
             "FIDOPT_SERVER": str(folder / "server"),
@@ -53,7 +55,7 @@ class Server:
     def _spawn(self, *arguments, env=None):
         with (self.folder / "log.txt").open("a") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "fidopt", *map(str, arguments)],
+                [self.python, "-m", "fidopt", *map(str, arguments)],
                 cwd=self.folder,
                 env=os.environ | self.env | {name: str(value) for name, value in (env or {}).items()},
                 stdout=log,
@@ -78,9 +80,8 @@ class Server:
             return issue_token(session, account, TokenKind.API)
 
     def client(self, token=None):
-        return httpx.Client(
-            base_url=self.url, headers={"Authorization": f"Bearer {token}"} if token else {}, timeout=120
-        )
+        signed = {"Authorization": f"Bearer {token}"} if token else {}
+        return httpx.Client(base_url=self.url, headers=CURRENT_CLIENT | signed, timeout=120)
 
     def wait_for_workers(self, count):
         def ready():

@@ -43,16 +43,23 @@ _LONGEST_VALUE = 200
 
 
 def apply_challenge(
-    site: Site, account: Account | None, settings: ChallengeSettings, uploads: Uploads | None = None
+    site: Site,
+    account: Account | None,
+    settings: ChallengeSettings,
+    uploads: Uploads | None = None,
+    merge: Callable[[ChallengeSettings], ChallengeSettings] | None = None,
 ) -> Challenge:
     """Creates or updates it, all or nothing, and tries again whatever had failed.
 
     No account means the server itself. That, or an admin, also gives the challenge the datasets that it names.
+    `merge` is given the stored settings, and returns those to store.
     """
     watch_corpus(site)
     with site.writing() as session:
         lock_benchmark(session)
         challenge = _find_or_create(session, account, settings)
+        if merge:
+            settings = merge(ChallengeSettings.model_validate(challenge_document(session, challenge)))
         for phase in _store(session, account, challenge, settings, uploads or {}):
             retry_failures(session, phase)
         return challenge

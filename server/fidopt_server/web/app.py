@@ -27,6 +27,7 @@ from fidopt_server.web.challenges import api as challenges_api
 from fidopt_server.web.challenges import manage, manage_phase
 from fidopt_server.web.challenges import pages as challenge_pages
 from fidopt_server.web.guards import Guards, answer_errors
+from fidopt_server.web.older_clients import OlderClients
 from fidopt_server.web.operations import queue, reference
 from fidopt_server.web.rates import Rates
 from fidopt_server.web.submissions import api as submissions_api
@@ -71,6 +72,7 @@ def create_app(site: Site) -> FastAPI:
     )
     app.state.site = site
     app.state.rates = Rates()
+    app.add_middleware(OlderClients)
     app.add_middleware(Guards)
     answer_errors(app)
     app.include_router(router)

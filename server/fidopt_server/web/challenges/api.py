@@ -1,20 +1,23 @@
 """What `fidopt challenge` calls."""
 
+from functools import partial
 from itertools import chain, count
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Request
 from sqlalchemy import func, select
 
 from fidopt.contracts.challenges import ChallengeSettings
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.organising import Application, ChallengeStatus, PhaseStatus
+from fidopt.contracts.uploads import VERSION_HEADER
 from fidopt_server.challenges.applying import apply_challenge
 from fidopt_server.challenges.datasets import draft_challenge, find_dataset, watch_corpus
 from fidopt_server.challenges.publishing import Decision, decide, switch_board
 from fidopt_server.challenges.queries import challenge_document, find_phase
 from fidopt_server.database.tables import Challenge
 from fidopt_server.web.access import Admin, AnyOrganiser, Organiser, TheSite
+from fidopt_server.web.older_clients import keeping_unknown_settings
 from fidopt_server.work.phase_status import challenge_status, phase_status
 
 router = APIRouter(prefix="/api/v1", tags=["organising"])
@@ -33,11 +36,14 @@ def draft(dataset: str, site: TheSite, _: Admin) -> ChallengeSettings:
 
 
 @router.put("/challenges/{challenge}")
-def apply(challenge: str, application: Application, site: TheSite, account: AnyOrganiser) -> ChallengeStatus:
+def apply(
+    challenge: str, application: Application, request: Request, site: TheSite, account: AnyOrganiser
+) -> ChallengeStatus:
     """Creates the challenge, or replaces all its settings. Only a site admin creates one."""
     if application.settings.slug != challenge:
         raise Refusal(f'The address names "{challenge}", and the settings "{application.settings.slug}".')
-    applied = apply_challenge(site, account, application.settings, application.uploads)
+    merge = partial(keeping_unknown_settings, application.settings, client_version=request.headers.get(VERSION_HEADER))
+    applied = apply_challenge(site, account, application.settings, application.uploads, merge)
     with site.reading() as session:
         return challenge_status(session, applied)
 
