@@ -1,8 +1,10 @@
 """Boards made of the rows under `results/`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fidopt.boards.board import Analysis, Contender, analyse, contenders_of
 from fidopt.boards.combining import Part, combine, coverage_notes
@@ -12,15 +14,18 @@ from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor, Group
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import default_scoring
+from fidopt.contracts.evaluation import Evaluation, default_scoring
 from fidopt.contracts.locations import results_folder
 from fidopt.contracts.methods import method_folders, read_method
 from fidopt.contracts.rows import Hardware
-from fidopt.corpus.built import is_built, open_dataset
+from fidopt.contracts.versions import comparable_version, corrections_since
+from fidopt.corpus.built import is_built, open_dataset, stale_notice
 from fidopt.corpus.catalogue import described_folders, load_descriptor, load_tracks
+from fidopt.corpus.export import case_set_of, evaluation_of
 from fidopt.local.results import SUBMITTED, Result, read_results
 
 _EVERY_ENTRY = "Every entry is ranked and tested, variants and methods under other licences included."
+_OUTDATED = "The scores of outdated entries are not shown. Each says how to score it again."
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,14 @@ def local_board(target: str, *, every_entry: bool = False, machine: str | None =
 
 
 def _dataset_board(name: str, results: list[Result], every_entry: bool, machine: str | None) -> LocalBoard:
-    _require_comparable(name, results)
-    machine = _timed_machine(results, machine)
-    results = _one_of_each(results, machine)
-    newest = max(results, key=lambda result: result.rows.provenance.scored_at)
+    outdated = _outdated(name, results)
+    current = [result for result in results if result.path not in outdated]
+    _require_comparable(name, current)
+    machine = _timed_machine(results if machine else current, machine)
+    results = _one_of_each(results, machine, outdated)
+    newest = max(current or results, key=lambda result: result.rows.provenance.scored_at)
     scoring, descriptor, provenance = default_scoring(newest.evaluation()), _descriptor(name), newest.rows.provenance
-    entries = [_entry(result, every_entry) for result in results]
+    entries = [_entry(result, every_entry, outdated.get(result.path)) for result in results]
     contenders = [
         contender if result.machine == machine else _untimed(contender)
         for result, contender in zip(results, contenders_of(entries, scoring), strict=True)
@@ -60,6 +67,10 @@ def _dataset_board(name: str, results: list[Result], every_entry: bool, machine:
     analysis = analyse(contenders, scoring, test_all=every_entry)
     elsewhere = {result.machine for result in results} - {machine, SUBMITTED}
     notes = (f"Only times from {machine} are shown. --machine chooses another.",) * bool(elsewhere)
+    if outdated.keys() & {result.path for result in results}:
+        notes += (_OUTDATED,)
+    with suppress(Refusal):
+        notes += tuple(filter(None, [stale_notice(name)]))
     title = (descriptor and descriptor.title) or name
     board = analysis.board.model_copy(update={"title": title, "notes": (*analysis.board.notes, *notes)})
     versions = {
@@ -74,11 +85,39 @@ def _dataset_board(name: str, results: list[Result], every_entry: bool, machine:
     return LocalBoard(board, replace(analysis, board=board), entries)
 
 
+def _outdated(name: str, results: list[Result]) -> dict[Path, str]:
+    """By file, why a result no longer holds and how to renew it. Only a dataset that is built here can tell."""
+    if not is_built(name, "test"):
+        return {}
+    dataset = open_dataset(name)
+    checksum, evaluation = case_set_of(dataset).checksum, evaluation_of(dataset)
+    reasons = {}
+    for result in results:
+        provenance = result.rows.provenance
+        corrections = [each.what for each in corrections_since(provenance.scorer, evaluation) if not each.reading_only]
+        if provenance.data_checksum != checksum:
+            why = f"It was scored before the dataset's {_what_changed(result.evaluation(), evaluation)} changed."
+        elif corrections:
+            why = f"It was scored before a correction to the scorer. {' '.join(corrections)}"
+        else:
+            continue
+        command = "run {} {}" if provenance.source == "run" else "score {} {} --predictions DIR"
+        reasons[result.path] = f"{why} Score it again with `fidopt {command.format(provenance.method, name)}`."
+    return reasons
+
+
+def _what_changed(old: Evaluation, new: Evaluation) -> str:
+    keys = [key for key, value in new if key not in ("cases", "scorer") and getattr(old, key) != value]
+    return f"settings ({', '.join(keys)})" if keys else "cases or ground truth"
+
+
 def _require_comparable(name: str, results: list[Result]) -> None:
+    if len({(each.rows.provenance.data_checksum, each.rows.provenance.scorer) for each in results}) < 2:
+        return
     groups = defaultdict(list)
     for result in sorted(results, key=lambda result: result.rows.provenance.scored_at, reverse=True):
         provenance = result.rows.provenance
-        groups[provenance.data_checksum, provenance.scorer].append(
+        groups[provenance.data_checksum, comparable_version(provenance.scorer, result.evaluation())].append(
             str(result.path.relative_to(results_folder().parent))
         )
     if len(groups) > 1:
@@ -96,9 +135,11 @@ def _timed_machine(results: list[Result], asked: str | None) -> str | None:
     return asked or max(machines, key=machines.__getitem__, default=None)
 
 
-def _one_of_each(results: list[Result], machine: str | None) -> list[Result]:
-    """A method that ran on several machines has one line: that of the timed machine, or else its newest."""
-    preferred_last = sorted(results, key=lambda result: (result.machine == machine, result.rows.provenance.scored_at))
+def _one_of_each(results: list[Result], machine: str | None, outdated: Container[Path]) -> list[Result]:
+    """A method that ran on several machines has one row: a current one, of the timed machine or else the newest."""
+    preferred_last = sorted(
+        results, key=lambda each: (each.path not in outdated, each.machine == machine, each.rows.provenance.scored_at)
+    )
     by_method = {(result.rows.provenance.method, result.machine == SUBMITTED): result for result in preferred_last}
     return [by_method[key] for key in sorted(by_method)]
 
@@ -107,7 +148,7 @@ def _untimed(contender: Contender) -> Contender:
     return replace(contender, measured=replace(contender.measured, seconds=None, peak_memory_mb=None))
 
 
-def _entry(result: Result, every_entry: bool) -> Entry:
+def _entry(result: Result, every_entry: bool, outdated: str | None) -> Entry:
     provenance = result.rows.provenance
     was_run, folder = provenance.source == "run", method_folders().get(provenance.method)
     return Entry(
@@ -119,8 +160,8 @@ def _entry(result: Result, every_entry: bool) -> Entry:
         baseline=was_run and folder is not None and read_method(folder).method.do_nothing,
         licence=provenance.licence,
         machine=provenance.hardware and _described(provenance.hardware),
-        metrics=result.rows.metrics,
-        unranked_reason=None if every_entry else provenance.unranked_reason,
+        metrics={} if outdated else result.rows.metrics,
+        unranked_reason=outdated or (None if every_entry else provenance.unranked_reason),
     )
 
 

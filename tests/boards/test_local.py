@@ -10,7 +10,7 @@ from scipy import stats
 from fidopt.contracts.errors import Refusal
 from fidopt.local.boards import local_board
 from tests.support.commands import fidopt
-from tests.support.datasets import build_simulated
+from tests.support.datasets import LABELS, build_simulated
 from tests.support.scores import metrics_of
 
 DICE = {"good": np.linspace(0.8, 0.9, 12), "good@tuned": np.linspace(0.85, 0.99, 12)}
@@ -64,10 +64,28 @@ def test_a_variant_is_ranked_only_unofficially(write_rows):
 
 
 @pytest.mark.parametrize("differing", [{"data_checksum": "0" * 64}, {"scorer": "0"}])
-def test_rows_that_cannot_be_compared_are_refused(write_rows, differing):
+def test_rows_that_cannot_be_compared_are_refused(write_rows, workspace, monkeypatch, differing):
     write_rows("older", DICE["good"], **differing)
+    monkeypatch.setenv("FIDOPT_DATA", str(workspace / "nothing_built"))
     with pytest.raises(Refusal, match=r"(?s)cannot share a board.*results/desk/older/tiny\.json"):
         local_board("tiny")
+
+
+def test_rows_of_former_cases_are_not_ranked_and_the_others_are(write_rows):
+    write_rows("older", DICE["good"] + 0.05, data_checksum="0" * 64)
+    write_rows("good", DICE["good"] + 0.05, machine="cluster", data_checksum="0" * 64)
+    board = local_board("tiny", every_entry=True).board
+    assert {line.id for line in board.ranked} == {"desk/good@tuned", "desk/good", "desk/empty"}
+    assert [(line.name, line.aggregates) for line in board.unranked] == [("older", {})]
+    assert "ground truth changed. Score it again with `fidopt run older tiny`" in board.unranked[0].reason
+
+
+def test_rows_of_former_settings_are_not_ranked_even_when_all_are(write_rows, workspace, monkeypatch):
+    monkeypatch.setenv("FIDOPT_DATA", str(workspace / "rebuilt"))
+    build_simulated("segmentation", "tiny", cases=12, truth={"labels": LABELS, "tolerance_mm": 3})
+    board = local_board("tiny").board
+    assert not board.ranked
+    assert {"settings (tolerance) changed" in line.reason for line in board.unranked} == {True}
 
 
 def test_times_come_from_one_machine(write_rows):
