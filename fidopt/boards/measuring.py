@@ -42,7 +42,8 @@ def look_up(document: Any, path: str) -> Any:
 
 def finite(value: Any) -> float | None:
     try:
-        return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        return float(value) if is_number and math.isfinite(value) else None
     except OverflowError:
         return None
 

@@ -36,7 +36,7 @@ from fidopt_server.database.tables import (
 from fidopt_server.site import Site
 from fidopt_server.wording import moment
 
-_MEASURING_VERSION = 1
+_MEASURING_VERSION = 2
 """Raise it when `Measurements` changes, and every stored one is made again."""
 _NOT_RESCORED = "It has not been scored since the cases, the truth or the evaluator changed."
 _SHOWN = {"latest": "Each team's latest entry.", "best": "Each team's best entry.", "all": "Every published entry."}
