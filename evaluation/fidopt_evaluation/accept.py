@@ -8,20 +8,16 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fidopt.contracts.acceptance import ACCEPT_FILE, ACCEPTED_FILE, Accepted, AcceptItem, AcceptRequest, Geometry
 from fidopt.contracts.documents import read_document, write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.runs import Cause, Failure
-from fidopt.contracts.tasks import Task
-from fidopt.imaging.chunks import mapped
-from fidopt.imaging.geometry import Grid, Volume
-from fidopt.imaging.nifti import write_nifti
+from fidopt.imaging.geometry import Grid
 from fidopt.imaging.outputs import Expected
-from fidopt_evaluation import predictions
+from fidopt.tasks import task_of
 from fidopt_evaluation.cases import count_workers
-from fidopt_evaluation.predictions import FILES, TERMINOLOGY_FILE, BadOutput, Prediction
+from fidopt_evaluation.predictions import BadOutput
+from fidopt_evaluation.tasks import Wanted, scorer_of
 
 _CRASHES = {-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL}
 
@@ -30,8 +26,11 @@ def accept(inputs: Path, output: Path) -> None:
     """Each item has a process of its own, so that a file that crashes a decoder fails no other."""
     request = read_document(AcceptRequest, inputs / ACCEPT_FILE)
     _check(request)
+    # The readers are imported once, and not in every child.
     if request.interface.task is None:
-        import fidopt_evaluation.own_sockets  # noqa: F401 (once, and not in every child)
+        import fidopt_evaluation.own_sockets  # noqa: F401
+    else:
+        scorer_of(request.interface.task)
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     workers = count_workers(
         max((_grid(item.grid).count for item in request.items if item.grid), default=1 << 26), request.large
@@ -63,14 +62,17 @@ def accept_item(request: AcceptRequest, item: AcceptItem, source: Path, target: 
 
             accept_sockets(request.interface.outputs, source, target)
         else:
-            _write(_read(request, item, source), target / FILES[request.interface.task])
+            scorer, moving = scorer_of(request.interface.task), _grid(item.moving_grid) if request.voxels else None
+            wanted = Wanted(Expected(_grid(item.grid), request.large), request.terminology, moving)
+            scorer.write(scorer.read(source, wanted), target)
     except BadOutput as bad:
         return bad.failure
     return None
 
 
 def _check(request: AcceptRequest) -> None:
-    if request.voxels and (request.large or request.interface.task is not Task.REGISTRATION):
+    task = request.interface.task
+    if request.voxels and (request.large or not (task and task_of(task).writes_field)):
         raise Refusal("Displacements in voxels are read only for a registration dataset that is not large.")
 
 
@@ -97,25 +99,3 @@ def _grid(geometry: Geometry | None) -> Grid:
     if geometry is None:
         raise ValueError(f"An item of {ACCEPT_FILE} lacks a grid.")
     return Grid(geometry.size, geometry.spacing, geometry.origin, geometry.direction)
-
-
-def _read(request: AcceptRequest, item: AcceptItem, folder: Path) -> Prediction:
-    expected = Expected(_grid(item.grid), request.large)
-    if request.interface.task is Task.SEGMENTATION:
-        return predictions.read_segmentation(folder, expected, request.terminology)
-    if request.interface.task is Task.SYNTHESIS:
-        # Only the truth says whether the target is in colour, which a 2D one may be.
-        return predictions.read_synthetic(folder, expected, components=None if expected.grid.dimension == 2 else 1)
-    if request.voxels:
-        return predictions.read_field_in_voxels(folder, expected.grid, _grid(item.moving_grid))
-    return predictions.read_world_field(folder, expected)
-
-
-def _write(prediction: Prediction, path: Path) -> None:
-    volume = prediction.volume
-    if prediction.names is not None:
-        volume = Volume(
-            mapped(volume.voxels, np.asarray, np.min_scalar_type(max(prediction.names, default=0))), volume.grid
-        )
-        write_document(path.with_name(TERMINOLOGY_FILE), prediction.names)
-    write_nifti(path, volume)

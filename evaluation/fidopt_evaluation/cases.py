@@ -10,11 +10,11 @@ from typing import TypeVar
 from fidopt.contracts.documents import read_data, read_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation
-from fidopt.contracts.runs import Cause
-from fidopt.contracts.tasks import Task
+from fidopt.contracts.runs import Cause, Failure
 from fidopt.contracts.versions import SCORER_VERSION, is_later_scorer
 from fidopt.imaging.nifti import naming
-from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation, read_synthetic, read_world_field
+from fidopt_evaluation.predictions import BadOutput
+from fidopt_evaluation.tasks import Scorer, Wanted, scorer_of
 from fidopt_evaluation.truth import Truth
 
 Result = TypeVar("Result")
@@ -30,17 +30,16 @@ class Case:
     job: Path | None
     """The folder of the case's job, if it has one."""
 
-    def read_prediction(self) -> Prediction:
-        if self.job is None:
-            raise BadOutput(Cause.NO_OUTPUT, "The case has no output.")
-        folder, expected = self.job / "output", self.truth.expected
-        match self.truth.evaluation.task:
-            case Task.REGISTRATION:
-                return read_world_field(folder, expected)
-            case Task.SEGMENTATION:
-                return read_segmentation(folder, expected)
-            case Task.SYNTHESIS:
-                return read_synthetic(folder, expected, self.truth.components("target"))
+    def scorer(self) -> tuple[Scorer, Failure | None]:
+        """With the case's output, or else with the reason why the case has failed."""
+        kind = scorer_of(self.truth.evaluation.task)
+        try:
+            if self.job is None:
+                raise BadOutput(Cause.NO_OUTPUT, "The case has no output.")
+            prediction = kind.read(self.job / "output", Wanted(self.truth.expected, truth=self.truth))
+        except BadOutput as bad:
+            return kind(self.truth, None), bad.failure
+        return kind(self.truth, prediction, self.job), None
 
 
 def read_cases(inputs: Path, truth: Path) -> list[Case]:

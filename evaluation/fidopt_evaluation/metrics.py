@@ -22,7 +22,6 @@ from fidopt_evaluation.measures.labels import numbered
 from fidopt_evaluation.measures.overlap import Overlap, compare_structures
 from fidopt_evaluation.measures.regularity import Regularity, measure_regularity
 from fidopt_evaluation.measures.similarity import CT_LOW, Similarity, measure_similarity
-from fidopt_evaluation.tasks.registration import compare_warped
 
 __all__ = [
     "Overlap", "Regularity", "Similarity",
@@ -76,7 +75,8 @@ def warped_label_overlap(fixed: Image, moving: Image, field: Image, *, spacing: 
     if first.grid.dimension != second.grid.dimension or _is_array(fixed) != _is_array(moving):
         raise Refusal("fixed and moving must have one dimension, and both be arrays or both be SimpleITK images.")
     _ids("fixed", first)
-    return compare_warped(first, second, _volume("field", field, spacing, first, vectors=True), _ids("moving", second))
+    vectors = _volume("field", field, spacing, first, vectors=True)
+    return warping.compare_warped(first, second, vectors, _ids("moving", second))
 
 
 @_public

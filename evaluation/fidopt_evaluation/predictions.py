@@ -10,13 +10,10 @@ from typing import Any
 
 from fidopt.contracts.acceptance import ZFP_FIELD
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.interfaces import FIELD_FILE, LABELS_FILE, TERMINOLOGY_FILE
 from fidopt.contracts.runs import Cause, Failure
-from fidopt.contracts.tasks import Task
 from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.outputs import LARGEST_ID, Expected, field_reading, label_ids, read_field, read_image
-
-FILES = {Task.REGISTRATION: "DVF.nii.gz", Task.SEGMENTATION: "SEG.nii.gz", Task.SYNTHESIS: "SYN.nii.gz"}
-TERMINOLOGY_FILE = "terminology.json"
 
 _LARGEST_TERMINOLOGY = 4 << 20
 _LONGEST_NAME = 200
@@ -64,25 +61,20 @@ def read_world_field(folder: Path, expected: Expected) -> Prediction:
 
         with reading(folder, ZFP_FIELD) as store:
             return Prediction(zfp.read_field(store, expected), reading="ZFP, along LPS axes")
-    with reading(folder, FILES[Task.REGISTRATION]) as path:
+    with reading(folder, FIELD_FILE) as path:
         return Prediction(read_field(path, expected), reading=field_reading(path))
 
 
 def read_field_in_voxels(folder: Path, fixed: Grid, moving: Grid) -> Prediction:
     from fidopt.imaging.voxel_fields import read_voxel_field
 
-    with reading(folder, "DVF.npz" if (folder / "DVF.npz").exists() else FILES[Task.REGISTRATION]) as path:
+    with reading(folder, "DVF.npz" if (folder / "DVF.npz").exists() else FIELD_FILE) as path:
         return Prediction(read_voxel_field(path, fixed, moving))
-
-
-def read_synthetic(folder: Path, expected: Expected, components: int | None) -> Prediction:
-    with reading(folder, FILES[Task.SYNTHESIS]) as path:
-        return Prediction(read_image(path, expected, components))
 
 
 def read_segmentation(folder: Path, expected: Expected, fallback: Mapping[int, str] | None = None) -> Prediction:
     """`fallback` names the ids when the folder has no terminology."""
-    with reading(folder, FILES[Task.SEGMENTATION]) as path:
+    with reading(folder, LABELS_FILE) as path:
         labels = read_image(path, expected)
         ids = label_ids(labels)
         if fallback is None or (folder / TERMINOLOGY_FILE).exists():

@@ -7,17 +7,9 @@ from PIL import Image
 
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.slices import SLICES_FILE, CaseSlices, LegendEntry, Slice, Slices
-from fidopt.contracts.tasks import Task
 from fidopt_evaluation.cases import Case, for_each_case, read_cases
-from fidopt_evaluation.pictures.canvas import Canvas
-from fidopt_evaluation.pictures.scenes import registration_scene, segmentation_scene, synthesis_scene
-from fidopt_evaluation.predictions import BadOutput
+from fidopt_evaluation.pictures import Canvas
 
-_SCENES = {
-    Task.REGISTRATION: registration_scene,
-    Task.SEGMENTATION: segmentation_scene,
-    Task.SYNTHESIS: synthesis_scene,
-}
 _GAP = 4
 
 
@@ -29,12 +21,9 @@ def render(inputs: Path, output: Path, truth: Path) -> None:
 
 
 def _render_case(case: Case, folder: Path) -> CaseSlices:
-    try:
-        prediction, error = case.read_prediction(), None
-    except BadOutput as bad:
-        prediction, error = None, bad.failure.detail
+    scorer, failure = case.scorer()
     canvas = Canvas(case.truth.expected.grid)
-    scene = _SCENES[case.truth.evaluation.task](case.truth, prediction, canvas)
+    scene = scorer.scene(canvas)
     folder.mkdir(parents=True)
     slices, errors = [], []
     for index in canvas.indices:
@@ -53,5 +42,5 @@ def _render_case(case: Case, folder: Path) -> CaseSlices:
         height=picture.height,
         slices=tuple(slices),
         start=int(np.argmax(errors)) if max(errors) else len(slices) // 2,
-        error=error,
+        error=failure.detail if failure else None,
     )

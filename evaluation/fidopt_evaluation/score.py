@@ -1,55 +1,43 @@
-"""`score`: from the jobs' outputs and the truth to `metrics.json`."""
+"""`score`: from the jobs' outputs and the ground truth to `metrics.json`."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median, pstdev
 from typing import Any
 
 from fidopt.contracts.documents import write_document
-from fidopt.contracts.evaluation import Evaluation, default_scoring
-from fidopt.contracts.tasks import Task
+from fidopt.tasks import metrics_of
+from fidopt.tasks.base import Metric
 from fidopt_evaluation.cases import Case, for_each_case, read_cases
-from fidopt_evaluation.predictions import BadOutput
-from fidopt_evaluation.tasks.registration import score_registration
-from fidopt_evaluation.tasks.segmentation import score_segmentation
-from fidopt_evaluation.tasks.synthesis import score_geometry, score_synthesis
 
-_SCORERS = {
-    Task.REGISTRATION: score_registration,
-    Task.SEGMENTATION: score_segmentation,
-    Task.SYNTHESIS: score_synthesis,
-}
+_SUMMARIES: dict[str, Any] = {"mean": fmean, "std": pstdev, "median": median, "min": min, "max": max, "count": len}
 
 
 def score(inputs: Path, output: Path, truth: Path) -> None:
     cases = read_cases(inputs, truth)
-    rows = for_each_case(score_case, cases)
-    write_document(output / "metrics.json", {"case": rows, "aggregates": _aggregate(rows, cases[0].truth.evaluation)})
+    metrics = metrics_of(cases[0].truth.evaluation)
+    rows = for_each_case(lambda case: _score_case(case, metrics), cases)
+    write_document(output / "metrics.json", {"case": rows, "aggregates": _aggregate(rows, metrics)})
 
 
-def score_case(case: Case) -> dict[str, Any]:
-    evaluation = case.truth.evaluation
+def _score_case(case: Case, metrics: Sequence[Metric]) -> dict[str, Any]:
+    scorer, failure = case.scorer()
     row: dict[str, Any] = {"status": "ok", "patient": case.truth.case.patient}
-    try:
-        prediction = case.read_prediction()
-    except BadOutput as bad:
-        prediction = None
-        row |= {"status": "failed", "cause": bad.failure.cause.value, "error": bad.failure.detail}
-    row |= _SCORERS[evaluation.task](case.truth, prediction)
-    if evaluation.task is Task.SYNTHESIS and evaluation.geometry:
-        row |= score_geometry(case.truth, case.job / "geometry" if case.job and prediction else None)
-    return row
+    if failure:
+        row |= {"status": "failed", "cause": failure.cause.value, "error": failure.detail}
+    values = {metric.key: scorer.value(metric) for metric in metrics}
+    return row | {key: value for key, value in values.items() if value is not None} | scorer.details()
 
 
-def _aggregate(rows: dict[str, dict[str, Any]], evaluation: Evaluation) -> dict[str, dict[str, float]]:
-    """Over patients, each the mean of their cases. A column that some case lacks is left out whole."""
+def _aggregate(rows: dict[str, dict[str, Any]], metrics: Sequence[Metric]) -> dict[str, dict[str, float]]:
+    """Over patients, each the mean of their cases. A metric that some case lacks is left out whole."""
     patients = defaultdict(list)
     for row in rows.values():
         patients[row["patient"]].append(row)
     aggregates = {}
-    for key in (column.key for column in default_scoring(evaluation).columns):
+    for key in (metric.key for metric in metrics):
         if all(key in row for row in rows.values()):
             means = [fmean(row[key] for row in own) for own in patients.values()]
-            summaries = {"mean": fmean, "std": pstdev, "median": median, "min": min, "max": max, "count": len}
-            aggregates[key] = {name: summarise(means) for name, summarise in summaries.items()}  # type: ignore[operator]
+            aggregates[key] = {name: summarise(means) for name, summarise in _SUMMARIES.items()}
     return aggregates

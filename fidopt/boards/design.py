@@ -6,21 +6,15 @@ from fidopt.boards.bootstrap import DRAWS
 from fidopt.boards.wording import counted, listed
 from fidopt.contracts.boards import Board
 from fidopt.contracts.datasets import Descriptor
-from fidopt.contracts.tasks import Task
 
 _MODALITY_NAMES = {"microct": "micro-CT", "xray": "X-ray", "us": "ultrasound"}
 _ACRONYMS = ("ct", "cbct", "mr", "pet", "spect", "shg", "sar", "em")
-_PENALTIES = {
-    Task.REGISTRATION: "no registration",
-    Task.SEGMENTATION: "an empty label map",
-    Task.SYNTHESIS: "an image filled with the lower end of the intensity range",
-}
 
 
 def modalities_of(descriptor: Descriptor) -> str:
     names = [name.upper() if name in _ACRONYMS else _MODALITY_NAMES.get(name, name) for name in descriptor.modalities]
     names = [f"{name} {contrast.upper()}" for name, contrast in zip(names, descriptor.contrasts, strict=False)] or names
-    return " to ".join(reversed(names) if descriptor.task == Task.REGISTRATION else names)
+    return " to ".join(reversed(names) if "fixed" in descriptor.layout else names)
 
 
 def dataset_facts(descriptor: Descriptor) -> dict[str, str]:
@@ -40,8 +34,8 @@ def dataset_facts(descriptor: Descriptor) -> dict[str, str]:
     return {label: text for label, text in facts.items() if text}
 
 
-def with_design(board: Board, descriptor: Descriptor | None, penalised: Task | None, facts: dict[str, str]) -> Board:
-    """`penalised` is the task, when our evaluator scored. `facts` follow the dataset's and the board's own."""
+def with_design(board: Board, descriptor: Descriptor | None, failed_case: str | None, facts: dict[str, str]) -> Board:
+    """`failed_case` is what our evaluator scores for one. `facts` follow the dataset's and the board's own."""
     size = [counted(board.cases, "case")] if board.cases else []
     size += [counted(board.patients, "patient")] if board.patients else []
     machines = sorted({line.machine for line in (*board.ranked, *board.unranked) if line.machine and line.seconds})
@@ -50,7 +44,7 @@ def with_design(board: Board, descriptor: Descriptor | None, penalised: Task | N
         "Ranking": f"{board.rule} Ties share a place. Ranks use unrounded values.",
         "Intervals": f"2.5th to 97.5th percentile over {DRAWS:,} bootstrap samples of patients."
         * bool(board.stability),
-        "A failed case": f"Is scored as {_PENALTIES[penalised]}, and counts in the mean." if penalised else "",
+        "A failed case": f"Is scored as {failed_case}, and counts like any other." if failed_case else "",
         "Timed on": listed(machines),
     }
     every = (dataset_facts(descriptor) if descriptor else {}) | own | facts | {"fidopt": metadata.version("fidopt")}

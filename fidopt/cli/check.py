@@ -11,8 +11,8 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tasks import Task
 
 if TYPE_CHECKING:
-    from fidopt.local.check.checking import CheckOptions
-    from fidopt.local.check.verdicts import Verdict
+    from fidopt.local.check import CheckOptions
+    from fidopt.tasks.base import Verdict
 
 
 def check(
@@ -32,8 +32,8 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as one JSON document.")] = False,
 ) -> None:
     """Run a method or a container on a case whose answer is known, and say what is wrong and how to mend it."""
-    from fidopt.local.check.checking import CheckOptions
-    from fidopt.local.check.verdicts import Verdict
+    from fidopt.local.check import CheckOptions
+    from fidopt.tasks.base import Verdict
 
     if sum(subject is not None for subject in (method, image, evaluator)) != 1:
         raise Refusal("Name one thing to check: a method, --image TAG, or --evaluator TAG.")
@@ -56,7 +56,7 @@ def _verdict(
     method: str | None, image: str | None, task: Task | None, evaluator: str | None, options: "CheckOptions"
 ) -> "Verdict":
     from fidopt.contracts.methods import find_method
-    from fidopt.local.check.checking import check_image, check_method
+    from fidopt.local.check import check_image, check_method
 
     if evaluator is not None:
         from fidopt.local.check_evaluator import check_evaluator

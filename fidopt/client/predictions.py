@@ -6,10 +6,12 @@ from pathlib import Path
 from fidopt.client.uploading import files_of
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
+from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.submissions import PhaseRules, SubmissionDetails
 from fidopt.contracts.tasks import Task, case_file_name
 from fidopt.pipeline.prediction_files import unpack_zip
-from fidopt.pipeline.predictions import TERMINOLOGY_FILE, find_predictions, find_terminology
+from fidopt.pipeline.predictions import find_predictions, find_terminology
+from fidopt.tasks import task_of
 
 
 def prediction_files(source: Path, rules: PhaseRules, details: SubmissionDetails, scratch: Path) -> dict[str, Path]:
@@ -21,9 +23,9 @@ def prediction_files(source: Path, rules: PhaseRules, details: SubmissionDetails
         unpack_zip(source, source := scratch / source.name)
     case_ids = rules.development_cases if details.try_out else rules.cases
     found = find_predictions(source, case_ids, rules.task, details.voxels)
-    if rules.task is Task.REGISTRATION and not details.voxels:
+    if task_of(rules.task).writes_field and not details.voxels:
         return _compressed_fields(found, scratch / "fields")
-    terminology = find_terminology(found) if rules.task is Task.SEGMENTATION else None
+    terminology = find_terminology(found) if task_of(rules.task).writes_terminology else None
     return {file.name: file for file in found.values()} | ({TERMINOLOGY_FILE: terminology} if terminology else {})
 
 

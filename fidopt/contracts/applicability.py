@@ -7,7 +7,6 @@ from fidopt.contracts.documents import read_document
 from fidopt.contracts.locations import search_path
 from fidopt.contracts.methods import ChosenMethod, Method
 from fidopt.contracts.structures import load_structures
-from fidopt.contracts.tasks import Task
 
 
 def why_not_applicable(chosen: ChosenMethod, dataset_name: str, descriptor: Descriptor) -> str | None:
@@ -46,7 +45,7 @@ def _variant_reasons(chosen: ChosenMethod, dataset_name: str) -> Iterator[str]:
 def _image_reasons(method: Method, descriptor: Descriptor) -> Iterator[str]:
     if descriptor.dimension not in method.dimensions:
         yield f"it takes {method.dimensions[0]}D images, and the dataset is {descriptor.dimension}D"
-    if method.modalities and method.task == Task.SYNTHESIS:
+    if method.modalities and descriptor.has_target:
         source, target = descriptor.modalities
         sources, targets = method.modalities[:-1] or method.modalities, method.modalities[1:][-1:] or (target,)
         if source not in sources or target not in targets:

@@ -239,6 +239,11 @@ class Descriptor(Contract):
         """The columns that `source.table` must have."""
         return self.groups
 
+    @property
+    def has_target(self) -> bool:
+        """Whether the last of `modalities` is that of an image that methods must produce."""
+        return "target" in self.layout or bool(self.derivation and self.derivation.target)
+
     def patient_of(self, case_id: str) -> str:
         return self.patients.get(case_id, case_id)
 
@@ -258,6 +263,7 @@ class Descriptor(Contract):
 
     @model_validator(mode="after")
     def _hold_together(self) -> Self:
+        """The rules that hold for every task. `fidopt.tasks.parse_descriptor` adds each task's own."""
         checks = (
             _origin_problems,
             _licence_problems,
@@ -295,18 +301,6 @@ class Groups(RootModel[dict[Name, Group]]):
     model_config = {"defer_build": True}
 
 
-_NEEDED = {
-    Task.REGISTRATION: SIDES,
-    Task.SEGMENTATION: ("image", "labels"),
-    Task.SYNTHESIS: ("image", "target"),
-}
-_OPTIONAL = {
-    Task.REGISTRATION: [f"{side}_{kind}" for kind in ("mask", "labels", "landmarks", "ignore") for side in SIDES],
-    Task.SEGMENTATION: ["mask", "ignore"],
-    Task.SYNTHESIS: ["mask"],
-}
-
-
 def _origin_problems(descriptor: Descriptor) -> Iterator[str]:
     task, source, derivation = descriptor.task, descriptor.source, descriptor.derivation
     if bool(source) == bool(derivation):
@@ -319,13 +313,7 @@ def _origin_problems(descriptor: Descriptor) -> Iterator[str]:
         return
     if descriptor.groups and not source.table:
         yield '"groups" names columns of a table. Give its file as "source.table", such as "cases.csv".'
-    roles = source.layout.roles
-    yield from (f'The layout of a {task} needs "{role}".' for role in _NEEDED[task] if role not in roles)
-    allowed = (*_NEEDED[task], *_OPTIONAL[task])
-    yield from (f'The layout of a {task} has no "{role}".' for role in roles if role not in allowed)
-    if ("fixed_landmarks" in roles) != ("moving_landmarks" in roles):
-        yield 'The layout needs both "fixed_landmarks" and "moving_landmarks", or neither.'
-    files = roles.get("image", "")
+    files = source.layout.image or ""
     if not isinstance(files, str) and len(files) != len(descriptor.channels):
         yield f'The layout gives {len(files)} files as "image": name as many "channels".'
 
@@ -346,14 +334,6 @@ def _licence_problems(descriptor: Descriptor) -> Iterator[str]:
 
 
 def _image_problems(descriptor: Descriptor) -> Iterator[str]:
-    expected = 1 if descriptor.task == Task.SEGMENTATION else 2
-    if len(descriptor.modalities) != expected and (descriptor.modalities or not descriptor.derivation):
-        example = '["ct"]' if expected == 1 else '["mr", "ct"]'
-        yield f'A {descriptor.task} needs {expected} in "modalities", such as {example}.'
-    if descriptor.contrasts and len(descriptor.contrasts) != expected:
-        yield f'A {descriptor.task} needs {expected} in "contrasts", or none.'
-    if descriptor.channels and descriptor.task == Task.REGISTRATION:
-        yield 'A registration has no "channels".'
     if len(set(descriptor.channels)) != len(descriptor.channels):
         yield '"channels" names one channel twice.'
     if descriptor.dimension == 3 and descriptor.unit != "mm" and descriptor.source:
@@ -364,26 +344,18 @@ def _image_problems(descriptor: Descriptor) -> Iterator[str]:
 
 
 def _pair_problems(descriptor: Descriptor) -> Iterator[str]:
-    task, alignment, rigid = descriptor.task, descriptor.alignment, descriptor.registration == "rigid"
-    if task != Task.REGISTRATION and (rigid or descriptor.other_labels):
-        yield 'Only a registration has "registration" and "other_labels".'
-    if descriptor.resample and task != Task.SYNTHESIS:
-        yield 'Only a synthesis has "resample".'
+    alignment, rigid = descriptor.alignment, descriptor.registration == "rigid"
     if alignment and descriptor.aligned:
         yield '"alignment" applies only with "aligned": false.'
     if not descriptor.aligned and not alignment and not rigid:
         yield 'With "aligned": false, say how to align the pairs in "alignment", such as "elastix-rigid".'
-    if alignment and (rigid or task == Task.SEGMENTATION):
-        yield f'The images of a {"rigid registration" if rigid else task} stay where they are: remove "alignment".'
-    if alignment and task == Task.SYNTHESIS and not descriptor.resample:
-        yield 'A synthesis pair must end on one grid: add "resample": "target" or "image".'
     if descriptor.large and (descriptor.resample or re.search("rigid|affine", alignment or "")):
         yield 'The axes of "large" images stay the world\'s: they can be translated, never rotated or resampled.'
 
 
 def _truth_problems(descriptor: Descriptor) -> Iterator[str]:
     truth = descriptor.truth
-    if truth.geometry and (descriptor.task != Task.SYNTHESIS or descriptor.modalities[1:] not in ((), ("ct",))):
+    if truth.geometry and (not descriptor.has_target or descriptor.modalities[1:] not in ((), ("ct",))):
         yield '"truth.geometry" needs a synthesis whose target is a CT.'
     if len({name.casefold() for name in truth.labels.values()}) < len(truth.labels):
         yield '"truth.labels" gives one name to two ids. Give each its own.'

@@ -1,4 +1,4 @@
-"""Sockets: what goes into an algorithm and what comes out. The three tasks are predefined interfaces."""
+"""Sockets: what goes into an algorithm and what comes out. The built-in tasks are predefined interfaces."""
 
 import re
 from collections import Counter
@@ -13,6 +13,9 @@ from fidopt.contracts.tasks import Task
 SocketKind = Literal["image", "segmentation", "field", "file", "value"]
 
 INPUTS_FILE = "inputs.json"
+FIELD_FILE = "DVF.nii.gz"
+LABELS_FILE = "SEG.nii.gz"
+TERMINOLOGY_FILE = "terminology.json"
 
 _SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _PATH_PART = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
@@ -89,23 +92,3 @@ class Interface(Contract):
             if path == other or (not first.is_folder and other.startswith(f"{path}/")):
                 raise ValueError(f'The paths of "{first.slug}" and "{second.slug}" collide. Give each its own.')
         return sockets
-
-
-def _nifti(name: str, kind: SocketKind = "image", *, optional: bool = False) -> Socket:
-    return Socket(slug=name.replace("_", "-"), kind=kind, relative_path=f"{name}.nii.gz", optional=optional)
-
-
-def task_interface(task: Task) -> Interface:
-    image_inputs = (_nifti("image"), _nifti("mask", "segmentation", optional=True))
-    match task:
-        case Task.REGISTRATION:
-            masks = (_nifti(name, "segmentation", optional=True) for name in ("fixed_mask", "moving_mask"))
-            field = Socket(slug="displacement-field", kind="field", relative_path="DVF.nii.gz")
-            return Interface(task=task, inputs=(_nifti("fixed"), _nifti("moving"), *masks), outputs=(field,))
-        case Task.SEGMENTATION:
-            labels = Socket(slug="segmentation", kind="segmentation", relative_path="SEG.nii.gz")
-            terminology = Socket(slug="terminology", kind="value", relative_path="terminology.json")
-            return Interface(task=task, inputs=image_inputs, outputs=(labels, terminology))
-        case Task.SYNTHESIS:
-            synthetic = Socket(slug="synthetic-image", kind="image", relative_path="SYN.nii.gz")
-            return Interface(task=task, inputs=image_inputs, outputs=(synthetic,))

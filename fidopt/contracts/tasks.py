@@ -1,4 +1,4 @@
-"""The three tasks and the words that describe their images."""
+"""The tasks' names, and the words that describe their images. `fidopt.tasks` says what each task is."""
 
 from enum import StrEnum
 from typing import Literal

@@ -12,7 +12,7 @@ from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.documents import suggest, write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tables import Row, read_table, values_of
-from fidopt.contracts.tasks import Split, Task
+from fidopt.contracts.tasks import Split
 from fidopt.contracts.text import Progress, several, silently
 from fidopt.corpus import checks
 from fidopt.corpus.alignment import Align, aligned, find_matrix, pair_roles
@@ -38,6 +38,7 @@ from fidopt.corpus.splits import Patients, Subsets, cases_of_split, subsets_of
 from fidopt.corpus.storing import finish, replacing, resumed, store_volume
 from fidopt.corpus.verify import read_record, record_of, write_record
 from fidopt.imaging.landmarks import write_landmarks
+from fidopt.tasks import task_of
 
 _WORDS = {"source": {"url", "about", "untried", "table"}}
 _SHAPING_KEYS = {"task", "dimension", "unit", "large", "alignment", "resample", "other_labels", "channels", "source"}
@@ -300,9 +301,7 @@ def _check_whole(name: str, index: Index, progress: Progress) -> None:
     descriptor = index.descriptor
     other_split: Split = "development" if index.split == "test" else "test"
     warnings = [*checks.repeats(index), *checks.leaks(index), *checks.absent_labels(index)]
-    scorable = "fixed_landmarks" in descriptor.layout or {"fixed_labels", "moving_labels"} <= set(descriptor.layout)
-    if descriptor.task == Task.REGISTRATION and not scorable:
-        warnings.append("The pairs have neither landmarks nor labels on both sides, so no accuracy can be scored.")
+    warnings += task_of(descriptor.task).descriptor_warnings(descriptor)
     if is_built(name, other_split):
         other = read_index(name, other_split)
         if problems := checks.overlaps(index, other):

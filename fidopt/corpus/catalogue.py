@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fidopt.contracts.datasets import DESCRIPTOR_FILE, NAME_PATTERN, Descriptor, Group, Groups
-from fidopt.contracts.documents import read_document, suggest
+from fidopt.contracts.documents import read_data, read_document, suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import search_path
 from fidopt.corpus.derived import inherit
+from fidopt.tasks import parse_descriptor
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def find_dataset(name_or_path: str) -> Described:
         )
     if not re.fullmatch(NAME_PATTERN, folder.name):
         raise Refusal(f'A dataset takes its folder\'s name. Rename "{folder.name}" with letters, digits, "_" and "-".')
-    return Described(folder.name, folder, read_document(Descriptor, folder / DESCRIPTOR_FILE))
+    file = folder / DESCRIPTOR_FILE
+    return Described(folder.name, folder, parse_descriptor(read_data(file), str(file)))
 
 
 def load_descriptor(name: str) -> Descriptor:

@@ -65,7 +65,7 @@ _DESCRIPTORS: dict[Task, dict[str, Any]] = {
 
 def build_demo(progress: Progress = silently) -> dict[Task, str]:
     """Builds both splits of whichever datasets are missing, and gives each task's dataset."""
-    names = {task: f"demo_{task}" for task in Task}
+    names = {task: f"demo_{task}" for task in _DESCRIPTORS}
     missing = [task for task, name in names.items() if not all(is_built(name, split) for split in _SPLITS)]
     if not missing:
         return names

@@ -6,7 +6,7 @@ from typing import Any
 
 from fidopt.contracts.datasets import SIDES, Derivation, Descriptor
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.tasks import Split, Task
+from fidopt.contracts.tasks import Split
 from fidopt.corpus.cases import BuiltCase
 from fidopt.corpus.splits import cases_of_split
 from fidopt.imaging.geometry import Reordering, check_same_grid
@@ -16,7 +16,7 @@ def inherit(descriptor: Descriptor, source: Descriptor) -> Descriptor:
     """Fills in what the descriptor does not say from its source's."""
     derivation = descriptor.derivation
     assert derivation
-    if source.task != Task.REGISTRATION:
+    if not set(SIDES) <= set(source.layout):
         raise Refusal(f'"from" needs a registration dataset, but {derivation.dataset} is a {source.task}.')
     sides = [SIDES.index(side) for side in derivation.images or (derivation.source, derivation.target)]
     modalities = tuple(source.modalities[side] for side in sides)

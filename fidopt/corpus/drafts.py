@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from fidopt.contracts.datasets import DESCRIPTOR_FILE, Descriptor, Layout
-from fidopt.contracts.documents import parse_document, write_document
+from fidopt.contracts.datasets import DESCRIPTOR_FILE, Layout
+from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tasks import Channel, Task
 from fidopt.contracts.text import several
@@ -17,6 +17,7 @@ from fidopt.corpus.layouts import CASE, find_case_ids, is_litter
 from fidopt.imaging.geometry import Volume, check_same_grid
 from fidopt.imaging.point_files import POINT_SUFFIXES
 from fidopt.imaging.provided import IMAGE_SUFFIXES, is_picture, is_store, read_provided
+from fidopt.tasks import parse_descriptor
 
 _DEEPEST = 4
 _KIND_WORDS = {
@@ -59,7 +60,7 @@ def draft_descriptor(folder: Path, cases: Path, task: Task | None = None) -> lis
     }
     if task == Task.SEGMENTATION and (channels := _channels(patterns)):
         draft |= {"channels": list(channels), "source": {"layout": layout | {"image": list(channels.values())}}}
-    ids = find_case_ids(parse_document(Descriptor, draft, f"The layout guessed from {several(patterns)}"), cases)
+    ids = find_case_ids(parse_descriptor(draft, f"The layout guessed from {several(patterns)}"), cases)
     used = {role: files if isinstance(files, list) else [files] for role, files in draft["source"]["layout"].items()}
     notes = [f"{len(ids)} cases: {several(ids, 3)}.", *(f"{role}: {', '.join(files)}" for role, files in used.items())]
     if unused := [pattern for pattern in patterns if not any(pattern in files for files in used.values())]:

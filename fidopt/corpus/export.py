@@ -11,12 +11,12 @@ from fidopt.contracts.documents import suggest, write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import DEFAULT_TOLERANCE, EVALUATION_FILE, Evaluation, EvaluationCase
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import task_interface
 from fidopt.contracts.structures import Structures, load_structures
-from fidopt.contracts.tasks import Task, case_file_name
+from fidopt.contracts.tasks import case_file_name
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.cases import INPUTS, NIFTI_SUFFIX, BuiltCase, role_path
 from fidopt.corpus.checksums import digest
+from fidopt.tasks import task_interface, task_of
 
 
 def export_cases(dataset: BuiltDataset, folder: Path, *, only: Sequence[str] | None = None) -> CaseSet:
@@ -59,7 +59,7 @@ def case_set_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> Cas
 def evaluation_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> Evaluation:
     descriptor, truth = dataset.descriptor, dataset.descriptor.truth
     labels, names = truth.labels, Structures()
-    if descriptor.task == Task.SEGMENTATION:
+    if task_of(descriptor.task).writes_terminology:
         found = sorted({label for case in dataset.cases for label in case.images["labels"].labels})
         labels = labels or {label: str(label) for label in found}
         names = _bearing_on(load_structures(), list(labels.values()))

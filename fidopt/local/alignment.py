@@ -10,7 +10,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import shipped
 from fidopt.contracts.methods import read_method
 from fidopt.contracts.runs import Limits
-from fidopt.contracts.tasks import CaseDescription, Task
+from fidopt.contracts.tasks import CaseDescription
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import read_nifti, write_nifti
 from fidopt.pipeline.algorithms import prepare_method
@@ -23,12 +23,12 @@ def elastix_align(fixed: Volume, moving: Volume, kind: str) -> NDArray[np.float6
     """The homogeneous matrix, a `translation`, `rigid` or `affine`, that takes a fixed point to its moving point."""
     sandbox = choose_sandbox()
     # The shipped one, so that a method of the same name in the current folder cannot change a corpus.
-    elastix = prepare_method(sandbox, read_method(shipped("methods") / "elastix"))
-    elastix = replace(elastix, settings=f"transform={kind} initialise=none")
+    chosen = read_method(shipped("methods") / "elastix")
+    elastix = replace(prepare_method(sandbox, chosen), settings=f"transform={kind} initialise=none")
     # Its rigid stage compares any two modalities by mutual information, whatever their names.
     description = CaseDescription.model_validate(
         {
-            "task": Task.REGISTRATION,
+            "task": chosen.method.task,
             "modalities": ("ct", "mr"),
             "dimension": fixed.grid.dimension,
             "registration": "rigid",

@@ -14,7 +14,7 @@ from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor, Group
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import Evaluation, default_scoring
+from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.locations import results_folder
 from fidopt.contracts.methods import method_folders, read_method
 from fidopt.contracts.rows import Hardware
@@ -23,6 +23,7 @@ from fidopt.corpus.built import is_built, open_dataset, stale_notice
 from fidopt.corpus.catalogue import described_folders, load_descriptor, load_tracks
 from fidopt.corpus.export import case_set_of, evaluation_of
 from fidopt.local.results import SUBMITTED, Result, read_results
+from fidopt.tasks import default_scoring, task_of
 
 _EVERY_ENTRY = "Every entry is ranked and tested, variants and methods under other licences included."
 _OUTDATED = "The scores of outdated entries are not shown. Each says how to score it again."
@@ -78,7 +79,9 @@ def _dataset_board(name: str, results: list[Result], every_entry: bool, machine:
         "Data checksum": provenance.data_checksum[:12],
         "Evaluator": f"Built in, version {provenance.scorer}",
     }
-    board = apart_if_not_open(with_design(board, descriptor, provenance.task, versions), descriptor)
+    board = apart_if_not_open(
+        with_design(board, descriptor, task_of(provenance.task).failed_case, versions), descriptor
+    )
     if descriptor is None:
         board = set_apart(board, f"{name} is neither built nor described here, so its licence is unknown.")
     board = set_apart(board, _EVERY_ENTRY) if every_entry else board

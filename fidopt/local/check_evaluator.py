@@ -13,8 +13,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
 from fidopt.corpus.built import open_dataset
 from fidopt.corpus.export import export_cases
-from fidopt.local.check.checking import CheckOptions
-from fidopt.local.check.verdicts import Verdict
+from fidopt.local.check import CheckOptions
 from fidopt.local.templates import write_evaluator
 from fidopt.pipeline.algorithms import image_algorithm
 from fidopt.pipeline.cases import Cases
@@ -25,6 +24,7 @@ from fidopt.pipeline.trials import number_paths, order_problems, path_problems, 
 from fidopt.sandbox.base import Program, Sandbox
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt.sandbox.processes import ProcessSandbox
+from fidopt.tasks.base import Verdict
 
 _SHOWN_PATHS = 40
 _SHOWN_LOG_LINES = 20

@@ -1,7 +1,7 @@
 """From outputs to a rows file: the end of `fidopt run`, and all of `fidopt score`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.licences import method_standing
 from fidopt.contracts.locations import cache_folder
 from fidopt.contracts.methods import NAME_PATTERN
@@ -19,7 +20,7 @@ from fidopt.corpus.export import export_cases
 from fidopt.local.results import SUBMITTED, Result, rows_path, write_result
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import scratch_folder
-from fidopt.pipeline.predictions import TERMINOLOGY_FILE, find_predictions, find_terminology, lay_out_predictions
+from fidopt.pipeline.predictions import find_predictions, find_terminology, lay_out_predictions
 from fidopt.pipeline.score import evaluate
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
@@ -27,8 +28,8 @@ from fidopt.sandbox.choice import choose_sandbox
 Progress = Callable[[str], None]
 
 
-def export(dataset: BuiltDataset, folder: Path) -> Cases:
-    return Cases(folder, export_cases(dataset, folder))
+def export(dataset: BuiltDataset, folder: Path, only: Sequence[str] | None = None) -> Cases:
+    return Cases(folder, export_cases(dataset, folder, only=only))
 
 
 def score_outputs(

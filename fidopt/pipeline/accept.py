@@ -7,7 +7,6 @@ from fidopt.contracts.acceptance import ACCEPT_FILE, ACCEPTED_FILE, Accepted, Ac
 from fidopt.contracts.documents import read_document
 from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.runs import Failure
-from fidopt.contracts.tasks import Task
 from fidopt.imaging.nifti import read_header
 from fidopt.imaging.ome_zarr import store_grids
 from fidopt.pipeline.cases import Cases
@@ -32,7 +31,7 @@ def accept_outputs(
         interface=cases.interface,
         large=cases.case_set.large,
         voxels=voxels,
-        terminology=cases.evaluation.labels if cases.interface.task is Task.SEGMENTATION else None,
+        terminology=cases.evaluation.labels if cases.interface.task else None,
         items=tuple(items.values()),
     )
     return dict(zip(items, run_accept(sandbox, request, folder, cancelled), strict=True))

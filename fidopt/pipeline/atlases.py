@@ -6,10 +6,9 @@ from pathlib import Path
 
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.files import link_or_copy
+from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.pipeline.cases import Cases
 from fidopt.sandbox.trees import open_to_all
-
-_TERMINOLOGY_FILE = "terminology.json"
 
 
 @dataclass(frozen=True)
@@ -21,11 +20,10 @@ class Atlases:
 
 def write_atlases(development: Cases, folder: Path) -> Atlases:
     from fidopt.imaging.nifti import write_nifti
-    from fidopt.imaging.volumes import open_volume
-    from fidopt.pipeline.stage import open_level
+    from fidopt.imaging.volumes import open_level, open_volume
 
     read = open_level if development.case_set.large else open_volume
-    write_document(folder / _TERMINOLOGY_FILE, development.evaluation.labels)
+    write_document(folder / TERMINOLOGY_FILE, development.evaluation.labels)
     patients = {}
     for number, entry in enumerate(development.case_set.cases):
         atlas = folder / f"{number:03d}"
@@ -41,7 +39,7 @@ def write_atlases(development: Cases, folder: Path) -> Atlases:
 
 def link_atlases(atlases: Atlases, patient: str, model_folder: Path) -> Path:
     """Those of everyone but `patient`, whose own truth would be among them."""
-    link_or_copy(atlases.folder / _TERMINOLOGY_FILE, model_folder / _TERMINOLOGY_FILE)
+    link_or_copy(atlases.folder / TERMINOLOGY_FILE, model_folder / TERMINOLOGY_FILE)
     for name, owner in atlases.patients.items():
         if owner != patient:
             link_or_copy(atlases.folder / name, model_folder / name)

@@ -9,6 +9,7 @@ from fidopt.contracts.documents import read_document, suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation
 from fidopt.contracts.interfaces import Interface, Socket
+from fidopt.tasks.base import KnownCase
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Cases:
 
     @cached_property
     def evaluation(self) -> Evaluation:
-        """Only the three built-in tasks have one."""
+        """Only the built-in tasks have one."""
         return read_document(Evaluation, self.folder / EVALUATION_FILE)
 
     def entry(self, case_id: str) -> CaseEntry:
@@ -41,6 +42,10 @@ class Cases:
     def files(self, case_id: str) -> dict[str, Path]:
         """Every file of a built-in task's case by its role, the truth included."""
         return {role: self.folder / file for role, file in self._files[case_id].items()}
+
+    def known(self, case_id: str) -> KnownCase:
+        assert self.case_set.description
+        return KnownCase(case_id, self.case_set.description, self.evaluation, self.files(case_id))
 
     @cached_property
     def _entries(self) -> dict[str, CaseEntry]:

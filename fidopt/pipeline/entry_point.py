@@ -16,7 +16,7 @@ def _arguments(case: dict, inputs: str, output: str) -> list[str]:
         return next(filter(os.path.exists, candidates), "")
 
     images, masks = (["image"], ["mask"])
-    if case["task"] == "registration":
+    if find("fixed"):
         images, masks = (["fixed", "moving"], ["fixed_mask", "moving_mask"])
     arguments = [*map(find, images), output, *case["modalities"], *map(find, masks)]
     # A missing mask is left out, or is empty where a later one needs its place.

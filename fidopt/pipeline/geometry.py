@@ -8,7 +8,6 @@ from pathlib import Path
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import task_interface
 from fidopt.contracts.methods import find_method
 from fidopt.contracts.runs import Limits
 from fidopt.contracts.tasks import CaseDescription, Task
@@ -21,6 +20,7 @@ from fidopt.pipeline.method_folders import method_checksum
 from fidopt.pipeline.run import run_staged
 from fidopt.pipeline.stage import write_description
 from fidopt.sandbox.base import Cancelled, Sandbox
+from fidopt.tasks import task_of
 
 _LIMITS = Limits(memory_mb=16384)
 
@@ -47,7 +47,7 @@ def segment_both(
     """
     try:
         chosen = find_method(method_name)
-        if chosen.method.task is not Task.SEGMENTATION:
+        if not (task := task_of(chosen.method.task)).writes_terminology:
             raise Refusal(f"{method_name} is a {chosen.method.task} method.")
         segmenter = prepare_method(sandbox, chosen)
     except Refusal as refusal:
@@ -56,11 +56,10 @@ def segment_both(
     memory = (remembered or folder / "segmentations") / method_checksum(chosen)
 
     def segment(image: Path, attempt: Path) -> Path | None:
-        _stage(cases, segmenter, image, attempt / "input")
+        _stage(cases, task.name, segmenter, image, attempt / "input")
         known = memory / checksum_of(attempt / "input", files_under(attempt / "input"))
         if not known.exists():
-            interface = task_interface(Task.SEGMENTATION)
-            outcome = run_staged(sandbox, segmenter, interface, "", attempt, _LIMITS, gpu=gpu, cancelled=cancelled)
+            outcome = run_staged(sandbox, segmenter, task.interface, "", attempt, _LIMITS, gpu=gpu, cancelled=cancelled)
             if outcome.failure:
                 return None
             memory.mkdir(parents=True, exist_ok=True)
@@ -73,7 +72,7 @@ def segment_both(
     for number, (case_id, output) in enumerate(outputs.items()):
         progress(f"[{number + 1}/{len(outputs)}] {case_id}: segmenting with {method_name}")
         real = segment(cases.files(case_id)["target"], folder / f"{number}-real")
-        synthetic = real and segment(output / "SYN.nii.gz", folder / f"{number}-synthetic")
+        synthetic = real and segment(output / cases.interface.outputs[0].relative_path, folder / f"{number}-synthetic")
         if real and synthetic:
             segmentations[case_id] = folder / str(number)
             link_or_copy(real, folder / str(number) / "real")
@@ -83,14 +82,12 @@ def segment_both(
     return segmentations
 
 
-def _stage(cases: Cases, segmenter: Algorithm, image: Path, input_folder: Path) -> None:
+def _stage(cases: Cases, task: Task, segmenter: Algorithm, image: Path, input_folder: Path) -> None:
     input_folder.mkdir(parents=True)
     if image.is_dir():
         write_nifti(input_folder / "image.nii.gz", open_volume(image))
     else:
         link_or_copy(image, input_folder / "image.nii.gz")
     evaluation = cases.evaluation
-    description = CaseDescription(
-        task=Task.SEGMENTATION, modalities=evaluation.modalities[1:], dimension=evaluation.dimension
-    )
+    description = CaseDescription(task=task, modalities=evaluation.modalities[1:], dimension=evaluation.dimension)
     write_description(description, segmenter, input_folder)

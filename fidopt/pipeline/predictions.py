@@ -1,4 +1,4 @@
-"""Predictions computed elsewhere for one of the three tasks: a folder with one file a case, paired by name."""
+"""Predictions computed elsewhere for a built-in task: a folder with one file a case, paired by name."""
 
 import re
 from collections import defaultdict
@@ -9,11 +9,10 @@ from fidopt.contracts.acceptance import ZFP_FIELD
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter, link_or_copy
-from fidopt.contracts.interfaces import task_interface
+from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.tasks import Task, case_file_name
 from fidopt.pipeline.files import visible_entries
-
-TERMINOLOGY_FILE = "terminology.json"
+from fidopt.tasks import task_of
 
 _NAME = re.compile(
     r"(.+?)(\.nii\.gz|\.nii|\.npz|\.npy|\.mha|\.mhd|\.nrrd|\.tiff?|\.gz|(?:\.zfp|\.ome)?\.zarr)", re.IGNORECASE
@@ -35,7 +34,7 @@ def pair_predictions(
     names: Sequence[str], case_ids: Sequence[str], task: Task, voxels: bool, where: str
 ) -> dict[str, str]:
     """`find_predictions` on the names alone. Those that are no images are ignored."""
-    if voxels and task is not Task.REGISTRATION:
+    if voxels and not task_of(task).writes_field:
         raise Refusal(f"--voxels is for displacement fields, and this is a {task} dataset. Leave it out.")
     cases = _CaseNames(case_ids)
     found: dict[str, list[str]] = defaultdict(list)
@@ -64,7 +63,7 @@ def _split_names(names: Sequence[str]) -> list[tuple[str, str, str]]:
 
 def _wrong_form(suffix: str, has_learn2reg_name: bool, task: Task, voxels: bool) -> str | None:
     """The start of a sentence that ends with the right name."""
-    is_field = task is Task.REGISTRATION
+    is_field = task_of(task).writes_field
     if is_field and not voxels and (suffix == ".npz" or has_learn2reg_name):
         return "is in Learn2Reg's form. Add --voxels, or write it in millimetres as"
     if has_learn2reg_name and not is_field:
@@ -83,12 +82,12 @@ def lay_out_predictions(
     files: Mapping[str, Path], task: Task, terminology: Path | None, folder: Path
 ) -> dict[str, Path]:
     """A folder for each case, as if an algorithm had written it."""
-    name = task_interface(task).outputs[0].relative_path
+    name = task_of(task).outputs[0].relative_path
     other_names = {".npz": "DVF.npz", ".zarr": ZFP_FIELD}
     outputs = {case_id: folder / str(number) for number, case_id in enumerate(files)}
     for case_id, file in files.items():
         link_or_copy(file, outputs[case_id] / other_names.get(file.suffix.casefold(), name))
-        if terminology and task is Task.SEGMENTATION:
+        if terminology and task_of(task).writes_terminology:
             link_or_copy(terminology, outputs[case_id] / TERMINOLOGY_FILE)
     return outputs
 

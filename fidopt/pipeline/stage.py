@@ -1,9 +1,7 @@
 """Fills an algorithm's input folder with one case: no truth, no name of the case and no header text."""
 
 import json
-import math
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from fidopt.contracts.files import link_or_copy
@@ -11,17 +9,11 @@ from fidopt.contracts.interfaces import INPUTS_FILE, Socket
 from fidopt.contracts.jobs import SocketValue, describe_values, new_pk
 from fidopt.contracts.methods import Method
 from fidopt.contracts.tasks import CaseDescription
-from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.nifti import write_nifti
-from fidopt.imaging.ome_zarr import open_store, store_grids
-from fidopt.imaging.volumes import open_volume
+from fidopt.imaging.volumes import open_level, open_volume
 from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import read_json_value
-
-_NIFTI_LONGEST_SIDE = 2**15 - 1
-# A level is read whole, and an uploaded image chooses its own `max_voxels`.
-_MOST_VOXELS = 2**29
 
 
 def stage_case(cases: Cases, case_id: str, input_folder: Path, algorithm: Algorithm | None = None) -> None:
@@ -64,28 +56,3 @@ def _stage_image(socket: Socket, source: Path, input_folder: Path, large: bool, 
     else:
         write_nifti(input_folder / socket.relative_path, open_level(source, method) if large else open_volume(source))
     return SocketValue(socket, socket.relative_path)
-
-
-def open_level(source: Path, method: Method | None = None) -> Volume:
-    """A large image at its finest level within the method's limits, or within the default ones."""
-    max_voxels = min(method.max_voxels if method else Method.model_fields["max_voxels"].default, _MOST_VOXELS)
-    max_side = min((method and method.max_side) or _NIFTI_LONGEST_SIDE, _NIFTI_LONGEST_SIDE)
-
-    def fits(grid: Grid) -> bool:
-        return math.prod(grid.size) <= max_voxels and max(grid.size) <= max_side
-
-    if source.is_dir():
-        grids = store_grids(source)
-        volume = open_store(source, next((level for level, grid in enumerate(grids) if fits(grid)), len(grids) - 1))
-    else:
-        volume = open_volume(source)
-    while not fits(volume.grid):
-        volume = _every_other_voxel(volume)
-    return volume
-
-
-def _every_other_voxel(volume: Volume) -> Volume:
-    grid = volume.grid
-    size = tuple((side + 1) // 2 for side in grid.size)
-    voxels = volume.read()[(slice(None, None, 2),) * grid.dimension]
-    return Volume(voxels, replace(grid, size=size, spacing=tuple(2 * step for step in grid.spacing)))

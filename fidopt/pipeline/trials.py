@@ -1,35 +1,26 @@
 """An evaluator's trial: it scores submissions whose order is known, and a phase's columns are checked against that."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
 
 from fidopt.boards.measuring import case_values, finite, look_up
 from fidopt.contracts.documents import suggest, write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import Interface
 from fidopt.contracts.scoring import Column, Scoring
-from fidopt.contracts.tasks import Task
-from fidopt.imaging.geometry import Grid, Volume
-from fidopt.imaging.landmarks import read_landmarks
+from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import write_nifti
-from fidopt.imaging.volumes import open_volume
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.own_cases import import_cases
-from fidopt.pipeline.predictions import TERMINOLOGY_FILE
-from fidopt.pipeline.stage import open_level
 from fidopt.sandbox.base import Cancelled, Sandbox
+from fidopt.tasks import is_best_when_idle, task_of
+from fidopt.tasks.base import Outputs
 
 _SHOWN_PATHS = 60
 _DEEPEST = 8
 _WORSE = {"nothing": "a do-nothing submission", "incomplete": "an incomplete submission"}
-# A field that moves nothing is as smooth as can be, and an empty map has no false positive.
-_BEST_WHEN_IDLE = ("sdlogj", "folding", "ndv", "non_rigidity", "false_positives")
 
 
 def path_problems(scoring: Scoring, examples: Sequence[Any]) -> list[str]:
@@ -75,7 +66,7 @@ def order_problems(scoring: Scoring, trials: Mapping[str, Any], *, built_in: boo
     problems = []
     for field, column in _fields(scoring):
         winners = [name for name in _WORSE if _lead(column, trials, name) < 0]
-        if winners and column in scoring.deciding_columns and not (built_in and column.key in _BEST_WHEN_IDLE):
+        if winners and column in scoring.deciding_columns and not (built_in and is_best_when_idle(column.key)):
             worse, perfect = (look_up(trials[name], column.path) for name in (winners[0], "perfect"))
             problems.append(
                 f"{field}.order: with {column.order}, {_WORSE[winners[0]]} ({worse:.4g}) beats a perfect one "
@@ -104,64 +95,22 @@ def _lead(column: Column, trials: Mapping[str, Any], rival: str) -> int:
 
 
 def reference_outputs(cases: Cases, kind: Literal["perfect", "nothing"], folder: Path) -> dict[str, Path]:
-    """`perfect` is the truth itself. `nothing` is no movement, an empty map or a constant image."""
-    task = cases.interface.task
-    if task is None:
-        raise Refusal("Only the three built-in tasks have reference outputs.")
-    outputs = {case_id: folder / str(number) for number, case_id in enumerate(cases.ids)}
-    for case_id, output in outputs.items():
-        output.mkdir(parents=True)
-        volume = _reference(task, cases.files(case_id), cases.case_set.large, perfect=kind == "perfect")
-        write_nifti(output / cases.interface.outputs[0].relative_path, volume)
-        if task is Task.SEGMENTATION:
-            write_document(output / TERMINOLOGY_FILE, cases.evaluation.labels)
-    return outputs
+    """For each case, a folder with the task's perfect or do-nothing output."""
+    if cases.interface.task is None:
+        raise Refusal("Only the built-in tasks have reference outputs.")
+    task = task_of(cases.interface.task)
+    make = task.perfect_output if kind == "perfect" else task.do_nothing_output
+    return {
+        case_id: write_outputs(make(cases.known(case_id)), folder / str(number))
+        for number, case_id in enumerate(cases.ids)
+    }
 
 
-def _reference(task: Task, files: dict[str, Path], large: bool, *, perfect: bool) -> Volume:
-    read = open_level if large else open_volume
-    if task is not Task.REGISTRATION:
-        truth = read(files["labels" if task is Task.SEGMENTATION else "target"])
-        return truth if perfect else Volume(np.zeros(truth.voxels.shape, np.uint8), truth.grid)
-    has_labels = "fixed_labels" in files and "moving_labels" in files
-    grid = read(files["fixed"]).grid
-    field = np.zeros((*grid.shape, grid.dimension), np.float32)
-    if perfect and has_labels:
-        _match_labels(field, grid, read(files["fixed_labels"]), read(files["moving_labels"]))
-    if perfect and "fixed_landmarks" in files:
-        _match_landmarks(
-            field, grid, read_landmarks(files["fixed_landmarks"]), read_landmarks(files["moving_landmarks"])
-        )
-    return Volume(field, grid)
-
-
-def _match_labels(field: NDArray[np.float32], grid: Grid, fixed: Volume, moving: Volume) -> None:
-    """No true field is known. This one sends each voxel on a wrong label to a right one, however it folds."""
-    fixed_labels, moving_labels = fixed.read(), moving.read()
-    ids, firsts = np.unique(moving_labels, return_index=True)
-    homes = moving.grid.to_world(np.stack(np.unravel_index(firsts, moving_labels.shape)[::-1], axis=-1))
-    plane = np.moveaxis(np.indices((1, *grid.shape[1:]))[::-1], 0, -1)[0]
-    for position in range(grid.shape[0]):
-        plane[..., -1] = position
-        points = grid.to_world(plane)
-        wanted = _labels_at(points, fixed_labels, fixed.grid)
-        wrong = (wanted != _labels_at(points, moving_labels, moving.grid)) & np.isin(wanted, ids)
-        field[position][wrong] = homes[np.searchsorted(ids, wanted[wrong])] - points[wrong]
-
-
-def _labels_at(points: NDArray[np.float64], labels: NDArray[Any], grid: Grid) -> NDArray[Any]:
-    indices = np.floor(grid.to_index(points) + 0.5).astype(np.intp)
-    inside = ((indices >= 0) & (indices < grid.size)).all(axis=-1)
-    nearest = np.clip(indices, 0, np.array(grid.size) - 1)
-    return np.where(inside, labels[tuple(np.moveaxis(nearest, -1, 0)[::-1])], 0)
-
-
-def _match_landmarks(field: NDArray[np.float32], grid: Grid, fixed: NDArray[Any], moving: NDArray[Any]) -> None:
-    """Every voxel around a landmark gets its displacement, so that interpolation gives it exactly."""
-    below = np.floor(grid.to_index(fixed)).astype(np.intp)
-    for corner in itertools.product((0, 1), repeat=grid.dimension):
-        indices = np.clip(below + corner, 0, np.array(grid.size) - 1)
-        field[tuple(indices.T[::-1])] = moving - fixed
+def write_outputs(outputs: Outputs, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in outputs.items():
+        (write_nifti if isinstance(content, Volume) else write_document)(folder / name, content)
+    return folder
 
 
 def sample_outputs(

@@ -3,12 +3,12 @@ import json
 import jsonschema
 import pytest
 
-from fidopt.contracts.datasets import Descriptor, descriptor_schema
-from fidopt.contracts.documents import parse_document
+from fidopt.contracts.datasets import descriptor_schema
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.licences import dataset_use, method_standing
 from fidopt.contracts.locations import shipped
 from fidopt.corpus.catalogue import described_folders, find_dataset, load_descriptor, load_families, load_tracks
+from fidopt.tasks import parse_descriptor
 from tests.conftest import ROOT
 
 PAIR = {"modalities": ["ct", "ct"], "spdx": "MIT", "source": {"layout": {"fixed": "f.nii", "moving": "m.nii"}}}
@@ -17,7 +17,7 @@ SYNTHESIS = {"modalities": ["mr", "ct"], "spdx": "MIT", "source": {"layout": {"i
 
 
 def parse(data):
-    return parse_document(Descriptor, data, "dataset.json")
+    return parse_descriptor(data, "dataset.json")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from fidopt.corpus.build import build_dataset
 from fidopt.imaging.itk import to_itk
 from fidopt.imaging.landmarks import read_landmarks
 from fidopt.imaging.volumes import open_volume
-from fidopt.local.check.checking import CheckOptions, check_method
+from fidopt.local.check import CheckOptions, check_method
 from fidopt.pipeline.method_folders import set_up_method
 
 HEAVY = ["ants", "convexadam", "elastix", "greedy", "niftyreg"]

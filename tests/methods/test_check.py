@@ -6,7 +6,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import find_method
 from fidopt.contracts.runs import Limits
 from fidopt.contracts.tasks import Task
-from fidopt.local.check.checking import CheckOptions, check_image, check_method
+from fidopt.local.check import CheckOptions, check_image, check_method
 from tests.support.commands import fidopt, refused
 from tests.support.datasets import build_simulated, phantom
 

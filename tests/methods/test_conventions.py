@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.itk import to_itk
-from fidopt.local.check.conventions import judge_field
-from fidopt.local.check.registration import SHIFTS
-from fidopt.pipeline.simulated.phantom import Phantom, phantom_grid
+from fidopt.tasks.field_conventions import judge_field
+from fidopt.tasks.phantom import Phantom, phantom_grid
+from fidopt.tasks.registration import SHIFTS
 
 
 def in_voxels(image: sitk.Image, points):

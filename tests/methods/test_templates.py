@@ -13,7 +13,7 @@ import pytest
 from fidopt.contracts.locations import shipped
 from fidopt.contracts.methods import Method, find_method
 from fidopt.contracts.tasks import Task
-from fidopt.local.check.checking import CheckOptions, check_method
+from fidopt.local.check import CheckOptions, check_method
 from fidopt.local.templates import write_algorithm, write_method
 from fidopt.pipeline.method_folders import set_up_method
 from fidopt.sandbox.own_image import ensure_base_image

@@ -3,7 +3,7 @@ import json
 import pytest
 import SimpleITK as sitk
 
-from fidopt.local.check.checking import CheckOptions
+from fidopt.local.check import CheckOptions
 from fidopt.local.check_evaluator import check_evaluator
 from fidopt.local.templates import write_evaluator
 from tests.support.commands import fidopt

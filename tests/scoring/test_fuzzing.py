@@ -10,12 +10,13 @@ import pytest
 import SimpleITK as sitk
 
 from fidopt.contracts.acceptance import AcceptItem, AcceptRequest, Geometry
-from fidopt.contracts.interfaces import Interface, Socket, task_interface
+from fidopt.contracts.interfaces import Interface, Socket
 from fidopt.contracts.tasks import Task
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.itk import to_itk
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.zfp import write_field
+from fidopt.tasks import task_interface
 from fidopt_evaluation.accept import accept_item
 from tests.scoring.trials import run_accept, write_files
 from tests.support.grids import random_grid

@@ -38,9 +38,9 @@ def test_a_missed_structure_is_outlined_where_it_lies_however_it_is_stored(trial
     trial.add(None, image=image, labels=truth)
     (case, marks), (failed, _) = drawn(trial, "segmentation", labels={1: "spleen"})
     assert (case.start, case.error, len(case.slices)) == (3, None, 5)
-    outline = marks(3, 0, "Truth")
+    outline = marks(3, 0, "Ground truth")
     assert (*outline.min(axis=0), *outline.max(axis=0)) == (40, 100, 119, 139)
-    assert not marks(2, 0, "Truth").size and not marks(3, 0, "Prediction").size
+    assert not marks(2, 0, "Ground truth").size and not marks(3, 0, "Prediction").size
     assert "not a NIfTI" in failed.error
 
 

@@ -12,11 +12,11 @@ from pytest import approx
 from scipy import ndimage
 
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import default_scoring
 from fidopt.contracts.structures import load_structures
 from fidopt.imaging import outputs
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.itk import from_itk, to_itk
+from fidopt.tasks import default_scoring
 from fidopt_evaluation.score import score
 from tests.scoring import references
 from tests.scoring.references import blobs, smooth_field

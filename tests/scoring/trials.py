@@ -10,12 +10,12 @@ import numpy as np
 from fidopt.contracts.acceptance import ACCEPT_FILE, ACCEPTED_FILE, Accepted, AcceptItem, AcceptRequest, Geometry
 from fidopt.contracts.documents import read_document, write_document
 from fidopt.contracts.evaluation import Evaluation, EvaluationCase
-from fidopt.contracts.interfaces import task_interface
 from fidopt.contracts.tasks import Task
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.landmarks import write_landmarks
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.ome_zarr import write_store
+from fidopt.tasks import task_interface
 from fidopt_evaluation.accept import accept
 from fidopt_evaluation.score import score
 

@@ -12,7 +12,7 @@ WHAT_THE_RELEASE_HASHED = """
 from pathlib import Path
 from fidopt.contracts.case_sets import CaseSet
 from fidopt.contracts.datasets import Descriptor
-from fidopt.contracts.interfaces import task_interface
+from fidopt.tasks import task_interface
 answer = []
 for file in sorted(Path("datasets").glob("*/dataset.json")):
     descriptor = Descriptor.model_validate_json(file.read_bytes())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 from fidopt.contracts.errors import Refusal
 from fidopt.imaging.chunks import Box, box_shape, boxes
 from fidopt.imaging.geometry import Grid, Volume
-from fidopt.imaging.resampling import ROUNDING, sample
+from fidopt.imaging.resampling import ROUNDING, sample, stretched
 from fidopt_evaluation.kernels import run
 from fidopt_evaluation.measures.blocks import solid
-from fidopt_evaluation.measures.labels import Numbered
+from fidopt_evaluation.measures.labels import Numbered, numbered
+from fidopt_evaluation.measures.overlap import Overlap, compare_structures
 
 _PIECE = {2: (8192, 8192), 3: (128, 768, 768)}
 
@@ -96,3 +98,17 @@ def non_rigidity(field: Volume) -> float:
     left, _, right = np.linalg.svd(before.T @ after)
     left[:, -1] *= np.sign(np.linalg.det(left @ right))
     return math.sqrt(((before @ left @ right - after) ** 2).sum(axis=1).mean())
+
+
+def compare_warped(
+    fixed: Volume, moving: Volume, field: Volume, ids: list[int], *, learn2reg: bool = False
+) -> dict[int, Overlap]:
+    """By id, the scores of those of the moving map's `ids` that the fixed map holds too."""
+    numbers = {each: place + 1 for place, each in enumerate(ids)}
+    field = stretched(field, fixed.grid, nearest=False)
+    moved = warped(numbered(moving.voxels, numbers), moving.grid, field, margin=0.0 if learn2reg else 0.5)
+    grid = replace(fixed.grid, spacing=(1.0,) * fixed.grid.dimension) if learn2reg else fixed.grid
+    overlaps = compare_structures(numbered(fixed.voxels, numbers), moved, grid, [1.0] * len(ids))
+    if shared := {ids[place]: overlap for place, overlap in overlaps.items() if overlap.truth_voxels}:
+        return shared
+    raise Refusal("The fixed and the moving labels have no structure in common.")

@@ -1,83 +1,150 @@
 """Scores a field by landmarks, labels and regularity."""
 
-from dataclasses import asdict, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import other_labels_key
+import numpy as np
+from numpy.typing import NDArray
+
+from fidopt.contracts.interfaces import FIELD_FILE
+from fidopt.imaging.chunks import LazyVoxels
 from fidopt.imaging.geometry import Grid, Volume
-from fidopt.imaging.nifti import naming
+from fidopt.imaging.nifti import naming, write_nifti
 from fidopt.imaging.outputs import label_ids
-from fidopt.imaging.resampling import stretched
-from fidopt_evaluation.measures.labels import numbered
-from fidopt_evaluation.measures.overlap import Overlap, compare_structures
-from fidopt_evaluation.measures.regularity import Regularity, measure_regularity
-from fidopt_evaluation.measures.warping import hardest_mean, landmark_errors, no_displacement, non_rigidity, warped
-from fidopt_evaluation.predictions import Prediction
-from fidopt_evaluation.truth import Truth
+from fidopt_evaluation.measures.regularity import Regularity, determinants, measure_regularity
+from fidopt_evaluation.measures.warping import (
+    compare_warped,
+    hardest_mean,
+    landmark_errors,
+    no_displacement,
+    non_rigidity,
+)
+from fidopt_evaluation.pictures import BLUE, GREEN, MAGENTA, ORANGE, YELLOW, Canvas, Panel, Scene, values_at, window_of
+from fidopt_evaluation.predictions import Prediction, read_field_in_voxels, read_world_field
+from fidopt_evaluation.tasks import Scorer, Wanted, once
 
 
-def score_registration(truth: Truth, prediction: Prediction | None) -> dict[str, Any]:
-    """Without a prediction, the scores of no registration."""
-    evaluation, grid = truth.evaluation, truth.grid("fixed")
-    field = prediction.volume if prediction else no_displacement(grid)
-    scores: dict[str, Any] = {}
-    if evaluation.has("fixed_landmarks"):
-        scores |= _landmark_scores(truth, field, grid)
-    if evaluation.has("fixed_labels"):
-        scores |= _label_scores(truth, field, grid)
-    for name in evaluation.other_labels:
-        fixed, moving = truth.volume(f"fixed_labels_{name}", grid), truth.volume(f"moving_labels_{name}")
-        overlaps = compare_warped(fixed, moving, field, _ids(moving, f"moving_labels_{name}")).values()
-        scores[other_labels_key("dice", name)] = fmean(overlap.dice for overlap in overlaps)
-        scores[other_labels_key("hd95", name)] = fmean(overlap.hd95 for overlap in overlaps)
-    mask = truth.optional("fixed_mask", grid)
-    scores |= asdict(measure_regularity(field, mask) if prediction else Regularity(0.0, 0.0, 0.0))
-    if evaluation.registration == "rigid":
-        scores["non_rigidity"] = non_rigidity(field) if prediction else 0.0
-    return scores | ({"field": prediction.reading} if prediction else {})
+class RegistrationScorer(Scorer[Prediction]):
+    @staticmethod
+    def read(folder: Path, wanted: Wanted) -> Prediction:
+        if wanted.voxels_to:
+            return read_field_in_voxels(folder, wanted.expected.grid, wanted.voxels_to)
+        return read_world_field(folder, wanted.expected)
 
+    @staticmethod
+    def write(prediction: Prediction, folder: Path) -> None:
+        write_nifti(folder / FIELD_FILE, prediction.volume)
 
-def compare_warped(
-    fixed: Volume, moving: Volume, field: Volume, ids: list[int], *, learn2reg: bool = False
-) -> dict[int, Overlap]:
-    """By id, the scores of those of the moving map's `ids` that the fixed map holds too."""
-    numbers = {each: place + 1 for place, each in enumerate(ids)}
-    field = stretched(field, fixed.grid, nearest=False)
-    moved = warped(numbered(moving.voxels, numbers), moving.grid, field, margin=0.0 if learn2reg else 0.5)
-    grid = replace(fixed.grid, spacing=(1.0,) * fixed.grid.dimension) if learn2reg else fixed.grid
-    overlaps = compare_structures(numbered(fixed.voxels, numbers), moved, grid, [1.0] * len(ids))
-    if shared := {ids[place]: overlap for place, overlap in overlaps.items() if overlap.truth_voxels}:
-        return shared
-    raise Refusal("The fixed and the moving labels have no structure in common.")
+    def tre(self) -> float:
+        return float(self._landmark_errors().mean())
 
+    def tre30(self) -> float:
+        return hardest_mean(self._landmark_errors(), *self._landmarks())
 
-def _ids(labels: Volume, role: str) -> list[int]:
-    with naming(role):
-        return label_ids(labels)
+    def rtre(self) -> float:
+        return self.tre() / self._grid().diagonal
 
-
-def _landmark_scores(truth: Truth, field: Volume, grid: Grid) -> dict[str, float]:
-    fixed, moving = truth.landmarks()
-    errors = landmark_errors(field, fixed, moving, grid)
-    scores = {"tre": float(errors.mean()), "tre30": hardest_mean(errors, fixed, moving)}
-    if grid.dimension == 2:
-        scores["rtre"] = scores["tre"] / grid.diagonal
-    if "l2r_tre" in truth.evaluation.formulas:
+    def l2r_tre(self) -> float:
         from fidopt_evaluation.measures.challenges import learn2reg_tre
 
-        scores["l2r_tre"] = learn2reg_tre(field, truth.grid("moving"), fixed, moving)
-    return scores
+        return learn2reg_tre(self._field(), self.truth.grid("moving"), *self._landmarks())
+
+    def dice(self, label_set: str = "") -> float:
+        return fmean(scores["dice"] for scores in self._structures(label_set).values())
+
+    def hd95(self, label_set: str = "") -> float:
+        return fmean(scores["hd95"] for scores in self._structures(label_set).values())
+
+    def l2r_hd95(self) -> float:
+        return fmean(scores["l2r_hd95"] for scores in self._structures("").values())
+
+    def sdlogj(self) -> float:
+        return self._regularity().sdlogj
+
+    def folding(self) -> float:
+        return self._regularity().folding
+
+    def ndv(self) -> float:
+        return self._regularity().ndv
+
+    def non_rigidity(self) -> float:
+        return non_rigidity(self._field()) if self.prediction else 0.0
+
+    def details(self) -> dict[str, Any]:
+        evaluation, found = self.truth.evaluation, dict[str, Any]()
+        if evaluation.has("fixed_labels"):
+            structures = self._structures("").items()
+            found["structures"] = {evaluation.labels.get(each, str(each)): scores for each, scores in structures}
+        return found | ({"field": self.prediction.reading} if self.prediction else {})
+
+    @once
+    def _grid(self) -> Grid:
+        return self.truth.grid("fixed")
+
+    def _field(self) -> Volume:
+        """A failed case is scored as no registration."""
+        return self.prediction.volume if self.prediction else no_displacement(self._grid())
+
+    @once
+    def _landmarks(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        return self.truth.landmarks()
+
+    @once
+    def _landmark_errors(self) -> NDArray[np.float64]:
+        fixed, moving = self._landmarks()
+        return landmark_errors(self._field(), fixed, moving, self._grid())
+
+    @once
+    def _structures(self, label_set: str) -> dict[int, dict[str, float]]:
+        """Each structure's scores by its id, in one of `other_labels` or else in the main label maps."""
+        truth, suffix = self.truth, f"_labels_{label_set}" if label_set else "_labels"
+        fixed, moving = truth.volume(f"fixed{suffix}", self._grid()), truth.volume(f"moving{suffix}")
+        named = {} if label_set else truth.evaluation.labels
+        with naming(f"moving{suffix}"):
+            ids = [each for each in label_ids(moving) if each in named or not named]
+        overlaps = compare_warped(fixed, moving, self._field(), ids)
+        structures = {each: {"dice": overlap.dice, "hd95": overlap.hd95} for each, overlap in overlaps.items()}
+        if "l2r_hd95" in truth.evaluation.formulas and not label_set:
+            for each, overlap in compare_warped(fixed, moving, self._field(), ids, learn2reg=True).items():
+                structures[each]["l2r_hd95"] = overlap.hd95
+        return structures
+
+    @once
+    def _regularity(self) -> Regularity:
+        mask = self.truth.optional("fixed_mask", self._grid())
+        return measure_regularity(self._field(), mask) if self.prediction else Regularity(0.0, 0.0, 0.0)
+
+    def scene(self, canvas: Canvas) -> Scene:
+        truth = self.truth
+        fixed, moving = (truth.coarse_volume(role, canvas.pixel_size) for role in ("fixed", "moving"))
+        windows = [window_of(fixed, truth.evaluation.modalities[0]), window_of(moving, truth.evaluation.modalities[-1])]
+        field = self._field()
+        folds = Volume(
+            LazyVoxels(field.grid.shape, np.dtype(bool), lambda box: determinants(field, box)[0] <= 0), field.grid
+        )
+        labels = [truth.volume(role) for role in ("fixed_labels", "moving_labels") if truth.evaluation.has(role)]
+
+        def paint(index: int) -> tuple[list[Panel], float]:
+            points = canvas.points(index)
+            landed = points + values_at(field, points, nearest=field.grid == fixed.grid)
+            images = values_at(fixed, points), values_at(moving, landed, nearest=False, beyond=windows[1][0])
+            first, second = map(canvas.grey, images, windows)
+            overlay = np.stack([second.mean(axis=-1), first.mean(axis=-1), second.mean(axis=-1)], axis=-1).astype(
+                np.uint8
+            )
+            wrong = np.abs(first.astype(int) - second).mean()
+            if labels:
+                true, warped = values_at(labels[0], points), values_at(labels[1], landed, beyond=0)
+                canvas.outline(first, true, BLUE, 2)
+                canvas.outline(first, warped, ORANGE)
+                wrong = np.count_nonzero(true != warped)
+            canvas.tint(second, values_at(folds, points), YELLOW)
+            return [first, second, overlay], wrong
+
+        legend = [(BLUE, "Fixed labels"), (ORANGE, "Warped labels")] if labels else []
+        legend += [(YELLOW, "Folds"), (GREEN, "Brighter in the fixed image"), (MAGENTA, "Brighter in the warped image")]
+        return Scene(("Fixed", "Warped", "Both"), legend, paint)
 
 
-def _label_scores(truth: Truth, field: Volume, grid: Grid) -> dict[str, Any]:
-    fixed, moving, names = truth.volume("fixed_labels", grid), truth.volume("moving_labels"), truth.evaluation.labels
-    ids = [each for each in _ids(moving, "moving_labels") if each in names or not names]
-    overlaps = compare_warped(fixed, moving, field, ids)
-    structures = {each: {"dice": overlap.dice, "hd95": overlap.hd95} for each, overlap in overlaps.items()}
-    if "l2r_hd95" in truth.evaluation.formulas:
-        for each, overlap in compare_warped(fixed, moving, field, ids, learn2reg=True).items():
-            structures[each]["l2r_hd95"] = overlap.hd95
-    means = {key: fmean(scores[key] for scores in structures.values()) for key in next(iter(structures.values()))}
-    return means | {"structures": {names.get(each, str(each)): scores for each, scores in structures.items()}}
+SCORER = RegistrationScorer

@@ -1,20 +1,29 @@
 """Scores a synthetic image inside the body and, where asked, by the anatomy that a segmentation finds in it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fidopt.contracts.evaluation import DEFAULT_TOLERANCE
 from fidopt.imaging.geometry import Volume, Voxels
+from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.otsu import otsu_body
+from fidopt.imaging.outputs import read_image
 from fidopt.imaging.resampling import stretched
-from fidopt_evaluation.measures.similarity import CT_LOW, lowest_value, measure_similarity
-from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation
+from fidopt.tasks.synthesis import IMAGE_FILE
+from fidopt_evaluation.measures.overlap import Overlap
+from fidopt_evaluation.measures.similarity import CT_LOW, Similarity, lowest_value, measure_similarity
+from fidopt_evaluation.pictures import BLUE, ORANGE, Canvas, Colour, Panel, Scene, shades, values_at, window_of
+from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation, reading
+from fidopt_evaluation.tasks import Scorer, Wanted, once
 from fidopt_evaluation.tasks.segmentation import match_labels, structures_of
-from fidopt_evaluation.truth import Truth
+
+_ERROR_SHARE = 0.05
+"""The share of the intensity range at which an error is drawn in full colour."""
 
 
 @dataclass(frozen=True)
@@ -26,43 +35,99 @@ class Pair:
     """Where the intensity range starts."""
 
 
-def pair_case(truth: Truth, prediction: Prediction | None) -> Pair:
-    """Without a prediction, an image filled with the range's lower end stands in."""
-    grid = truth.grid("image")
-    real, mask = truth.volume("target", grid), truth.optional("mask", grid)
-    low = CT_LOW if truth.evaluation.modalities[-1] == "ct" else lowest_value(real)
-    blank = np.broadcast_to(low, real.voxels.shape)
-    synthetic = stretched(prediction.volume, grid, nearest=False).voxels if prediction else blank
-    return Pair(real, synthetic, mask.voxels if mask else otsu_body(real), low)
+class SynthesisScorer(Scorer[Prediction]):
+    @staticmethod
+    def read(folder: Path, wanted: Wanted) -> Prediction:
+        # Only the ground truth says whether the target is in colour, which a 2D one may be.
+        unknown = None if wanted.expected.grid.dimension == 2 else 1
+        components = wanted.truth.components("target") if wanted.truth else unknown
+        with reading(folder, IMAGE_FILE) as path:
+            return Prediction(read_image(path, wanted.expected, components))
 
+    @staticmethod
+    def write(prediction: Prediction, folder: Path) -> None:
+        write_nifti(folder / IMAGE_FILE, prediction.volume)
 
-def score_synthesis(truth: Truth, prediction: Prediction | None) -> dict[str, Any]:
-    pair, width = pair_case(truth, prediction), truth.evaluation.dynamic_range
-    scores = asdict(measure_similarity(pair.real, pair.synthetic, pair.body, pair.low, width))
-    if "synthrad_ms_ssim" in truth.evaluation.formulas:
+    def mae(self) -> float:
+        return self._similarity().mae
+
+    def psnr(self) -> float:
+        return self._similarity().psnr
+
+    def ssim(self) -> float:
+        return self._similarity().ssim
+
+    def synthrad_ms_ssim(self) -> float:
         from fidopt_evaluation.measures.challenges import synthrad_ms_ssim
 
+        pair = self._pair()
         images = pair.real.read(), pair.synthetic[...], pair.body[...]
-        scores["synthrad_ms_ssim"] = synthrad_ms_ssim(*images, pair.low, width)
-    return scores
+        return synthrad_ms_ssim(*images, pair.low, self.truth.evaluation.dynamic_range)
+
+    def geometry_dice(self) -> float | None:
+        return self._anatomy_mean("dice") if self.prediction else 0.0
+
+    def geometry_hd95(self) -> float | None:
+        return self._anatomy_mean("hd95") if self.prediction else self.truth.expected.grid.diagonal
+
+    def details(self) -> dict[str, Any]:
+        found = self._anatomy() if self.truth.evaluation.geometry and self.prediction else None
+        return {"geometry_error": found} if isinstance(found, str) else {}
+
+    @once
+    def _pair(self) -> Pair:
+        """A failed case is scored as an image filled with the range's lower end."""
+        truth, grid = self.truth, self.truth.grid("image")
+        real, mask = truth.volume("target", grid), truth.optional("mask", grid)
+        low = CT_LOW if truth.evaluation.modalities[-1] == "ct" else lowest_value(real)
+        blank = np.broadcast_to(low, real.voxels.shape)
+        synthetic = stretched(self.prediction.volume, grid, nearest=False).voxels if self.prediction else blank
+        return Pair(real, synthetic, mask.voxels if mask else otsu_body(real), low)
+
+    @once
+    def _similarity(self) -> Similarity:
+        pair = self._pair()
+        return measure_similarity(pair.real, pair.synthetic, pair.body, pair.low, self.truth.evaluation.dynamic_range)
+
+    def _anatomy_mean(self, metric: str) -> float | None:
+        found = self._anatomy()
+        return None if isinstance(found, str) else fmean(getattr(overlap, metric) for overlap in found)
+
+    @once
+    def _anatomy(self) -> list[Overlap] | str:
+        """How the two images' segmentations agree on each structure found in the real one, or why that is unknown."""
+        assert self.job
+        expected, folder = self.truth.expected, self.job / "geometry"
+        try:
+            real, synthetic = (read_segmentation(folder / side, expected) for side in ("real", "synthetic"))
+        except BadOutput as bad:
+            return f"The two images were not both segmented. {bad.failure.detail}"
+        matched = match_labels(real, synthetic, expected.grid, structures_of(self.truth.evaluation))
+        overlaps = matched.compare([DEFAULT_TOLERANCE] * len(matched.names)).values()
+        return [each for each in overlaps if each.truth_voxels] or "No structure was found in the real image."
+
+    def scene(self, canvas: Canvas) -> Scene:
+        truth = self.truth
+        pair, evaluation = self._pair(), truth.evaluation
+        window = window_of(truth.coarse_volume("target", canvas.pixel_size), evaluation.modalities[-1])
+        volumes = [pair.real, Volume(pair.synthetic, pair.real.grid), Volume(pair.body, pair.real.grid)]
+        largest = float(f"{_ERROR_SHARE * evaluation.dynamic_range:.1g}")
+
+        def paint(index: int) -> tuple[list[Panel], float]:
+            points = canvas.points(index)
+            real, synthetic, body = (values_at(volume, points) for volume in volumes)
+            error = np.atleast_3d(synthetic.astype(np.float64) - real).mean(axis=-1) * (body > 0)
+            colours = _scaled(error, largest, ORANGE) + _scaled(-error, largest, BLUE)
+            panels = [canvas.grey(real, window), canvas.grey(synthetic, window), canvas.smooth(colours)]
+            return panels, np.abs(error).sum()
+
+        amount = f"{largest:g}{' HU' if evaluation.modalities[-1] == 'ct' else ''} or more"
+        legend = [(ORANGE, f"Too high by {amount}"), (BLUE, f"Too low by {amount}")]
+        return Scene(("Real", "Synthetic", "Error inside the body"), legend, paint)
 
 
-def score_geometry(truth: Truth, folder: Path | None) -> dict[str, Any]:
-    """From the label maps in `folder`, over the structures found in the real image. None stands for a failed case."""
-    expected = truth.expected
-    if folder is None:
-        return {"geometry_dice": 0.0, "geometry_hd95": expected.grid.diagonal}
-    try:
-        real, synthetic = (read_segmentation(folder / side, expected) for side in ("real", "synthetic"))
-    except BadOutput as bad:
-        return {"geometry_error": f"The two images were not both segmented. {bad.failure.detail}"}
-    matched = match_labels(real, synthetic, expected.grid, structures_of(truth.evaluation))
-    overlaps = [
-        each for each in matched.compare([DEFAULT_TOLERANCE] * len(matched.names)).values() if each.truth_voxels
-    ]
-    if not overlaps:
-        return {"geometry_error": "The segmentation found no structure in the real image."}
-    return {
-        "geometry_dice": fmean(overlap.dice for overlap in overlaps),
-        "geometry_hd95": fmean(overlap.hd95 for overlap in overlaps),
-    }
+SCORER = SynthesisScorer
+
+
+def _scaled(values: NDArray[Any], largest: float, colour: Colour) -> NDArray[np.float64]:
+    return shades(values, (0, largest))[..., None] * colour

@@ -18,6 +18,7 @@ from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.organising import Preview, RankChange
 from fidopt.contracts.scoring import Scoring
+from fidopt.tasks import task_of
 from fidopt_server.database.base import new_id
 from fidopt_server.database.tables import (
     Account,
@@ -90,7 +91,7 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
 def rank_field(field: Field) -> Analysis:
     settings = field.phase.settings
     analysis = analyse(field.contenders, field.scoring, display=settings.leaderboard.show)
-    penalised = field.descriptor.task if field.descriptor and not field.has_own_evaluator else None
+    penalised = task_of(field.descriptor.task).failed_case if field.descriptor and not field.has_own_evaluator else None
     board = analysis.board.model_copy(update={"title": settings.title})
     board = with_design(board, field.descriptor, penalised, field.facts)
     # A dataset that was given to a challenge ranks there, whatever its licence.

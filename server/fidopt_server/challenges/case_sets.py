@@ -14,13 +14,13 @@ from sqlalchemy import select
 from fidopt.contracts.case_sets import CaseSet
 from fidopt.contracts.corpus_files import ImageFacts
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import default_scoring
 from fidopt.corpus.built import BuiltDataset, built_names, open_dataset
 from fidopt.corpus.cases import BuiltCase
 from fidopt.corpus.export import case_set_of, export_cases
 from fidopt.pipeline.cases import Cases, open_cases
 from fidopt.pipeline.files import checksum_of, files_under
 from fidopt.pipeline.simulated import simulate_cases
+from fidopt.tasks import default_scoring
 from fidopt_server.database.base import Document, new_id
 from fidopt_server.database.tables import CaseSetVersion
 from fidopt_server.site import Site

@@ -14,17 +14,18 @@ from sqlalchemy.exc import IntegrityError
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
+from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.methods import Method
 from fidopt.contracts.submissions import Bundle
-from fidopt.contracts.tasks import Task, case_file_name
+from fidopt.contracts.tasks import case_file_name
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.volumes import open_volume
 from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.cases import open_cases
 from fidopt.pipeline.files import files_under
-from fidopt.pipeline.predictions import TERMINOLOGY_FILE
 from fidopt.pipeline.stage import stage_case
 from fidopt.sandbox.base import Program
+from fidopt.tasks import task_of
 from fidopt_server.challenges.members import require_parent, why_not_admitted
 from fidopt_server.challenges.queries import find_phase, team_id_of
 from fidopt_server.database.base import new_id
@@ -101,7 +102,7 @@ def _write_archive(case_set: Path, public_ids: dict[str, str], with_truth: bool,
                 inputs = {source for _, source in cases.inputs(case_id)}
                 _write_truth(cases.files(case_id), inputs, cases.case_set.large, folder / "truth")
             _add(archive, staged)
-        if cases.interface.task is Task.SEGMENTATION:
+        if cases.interface.task and task_of(cases.interface.task).writes_terminology:
             write_document(staged / TERMINOLOGY_FILE, cases.evaluation.labels)
             _add(archive, staged)
 

@@ -13,6 +13,7 @@ from fidopt.contracts.submissions import Asked, PhaseRules, SubmissionPlan, spli
 from fidopt.contracts.tasks import Task
 from fidopt.contracts.uploads import Manifest, UploadKind, UploadRequest
 from fidopt.pipeline.predictions import pair_predictions
+from fidopt.tasks import task_of
 from fidopt_server import visibility
 from fidopt_server.challenges import members
 from fidopt_server.challenges.members import why_not_admitted
@@ -105,7 +106,8 @@ def require_details(phase: Phase, plan: SubmissionPlan) -> None:
     ]
     if plan.with_model and not is_container:
         problems.append("A model goes with a container. Leave --model out.")
-    if plan.voxels and (is_container or built_in_task(phase) is not Task.REGISTRATION):
+    task = built_in_task(phase)
+    if plan.voxels and (is_container or not (task and task_of(task).writes_field)):
         problems.append(
             "--voxels is for uploaded displacement fields that the built-in evaluator scores. Leave it out."
         )

@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session
 from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.interfaces import task_interface
 from fidopt.contracts.submissions import PhaseRules, SubmissionRequest
 from fidopt.contracts.uploads import UploadKind
+from fidopt.tasks import task_of
 from fidopt_server.accounts.accounts import organises
 from fidopt_server.challenges.queries import find_phase
 from fidopt_server.database.tables import Account, Phase
@@ -83,7 +83,8 @@ def submit_page(challenge: str, phase: str, request: Request, site: TheSite, vie
         200,
         phase=found,
         rules=rules,
-        interface=task_interface(rules.task) if rules.task else found.settings.cases.interface,
+        task=task_of(rules.task) if rules.task else None,
+        interface=task_of(rules.task).interface if rules.task else found.settings.cases.interface,
         limits=upload_limits(site),
         commands=list(_commands(rules, site_address(request))),
         hf_tokens=site.settings.hf_tokens,

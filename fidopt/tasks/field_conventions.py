@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from fidopt.imaging.geometry import Grid
-from fidopt.local.check.verdicts import Diagnosis, Verdict
-from fidopt.pipeline.simulated.phantom import Points
+from fidopt.tasks.base import Diagnosis, Verdict
+from fidopt.tasks.phantom import Points
 
 TOLERANCE = 0.25
 """A reading fits when it gives the shift within this fraction of its length."""

@@ -1,11 +1,12 @@
 """Cuts volumes into slices as a radiologist views them, and turns slices into pixels."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from fidopt.imaging.chunks import thinned
 from fidopt.imaging.geometry import Grid, Reordering, Volume
@@ -14,9 +15,22 @@ from fidopt.imaging.resampling import inside, sample
 Colour = tuple[int, int, int]
 Panel = NDArray[np.uint8]
 
+# Blue against orange, and green against magenta, stay apart for people who confuse red and green.
+BLUE, ORANGE, GREEN, MAGENTA, YELLOW = (70, 170, 255), (255, 150, 20), (0, 255, 0), (255, 0, 255), (255, 235, 0)
+
 _SIDE = {2: 640, 3: 320}
 _MOST_SLICES = 32
 _WINDOW_VOXELS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What the pictures of one case show."""
+
+    panels: tuple[str, ...]
+    legend: list[tuple[Colour, str]]
+    paint: Callable[[int], tuple[list[Panel], float]]
+    """A slice's panels, and how wrong the result is there."""
 
 
 class Canvas:
@@ -49,10 +63,14 @@ class Canvas:
         return self.smooth(shades(values, window) * 255)
 
     def smooth(self, pixels: NDArray[Any]) -> Panel:
+        from PIL import Image
+
         picture = Image.fromarray(pixels.round().astype(np.uint8))
         return np.array(picture.resize(self._pixels, Image.Resampling.BILINEAR).convert("RGB"))
 
     def blocky(self, labels: NDArray[Any]) -> NDArray[np.int32]:
+        from PIL import Image
+
         return np.array(Image.fromarray(labels.astype(np.int32)).resize(self._pixels, Image.Resampling.NEAREST))
 
     def outline(self, panel: Panel, labels: NDArray[Any], colour: Colour, width: int = 1) -> None:

@@ -1,15 +1,15 @@
-"""A simulated body: an ellipsoid of textured cells, defined at every point of the world."""
+"""A simulated body, an ellipsoid of textured cells, and what simulated cases know of real ones."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
-from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
-from fidopt.imaging.geometry import Grid
+from fidopt.contracts.evaluation import Evaluation
+from fidopt.contracts.tasks import CaseDescription
+from fidopt.imaging.geometry import Grid, Volume
 
 Points = NDArray[np.float64]
 
@@ -23,10 +23,13 @@ _BODY = 0.68
 """The body's share of the image's width."""
 _FEWEST_CELLS = 24
 _WAVES = 12
+FEWEST_TISSUES = 3
 
 
 def phantom_grid(dimension: int, *, oblique: bool = True) -> Grid:
     """Every axis has another size and spacing, so that no mix-up of them goes unnoticed."""
+    from scipy.spatial.transform import Rotation
+
     rotation = Rotation.from_euler("xyz", _DEGREES[dimension], degrees=True).as_matrix() if oblique else np.eye(3)
     direction = tuple(rotation[:dimension, :dimension].ravel().tolist())
     return Grid(_SIZES[dimension], _SPACINGS[dimension], _ORIGIN[:dimension], direction)
@@ -53,7 +56,7 @@ class Anatomy:
 class Phantom:
     grid: Grid
     seed: int = 0
-    tissue_count: int = 3
+    tissue_count: int = FEWEST_TISSUES
 
     def inner_points(self, count: int) -> Points:
         """Points in the world that lie well inside the body."""
@@ -65,6 +68,9 @@ class Phantom:
 
     def seen_at(self, points: Points) -> Anatomy:
         """The image whose voxels show these points of the body."""
+        from scipy.ndimage import gaussian_filter
+        from scipy.spatial import KDTree
+
         unit = self.grid.to_index(points) / (np.array(self.grid.size) - 1) * 2 - 1
         body = np.linalg.norm(unit, axis=-1) < _BODY
         cells = KDTree(self.inner_points(max(self.tissue_count, _FEWEST_CELLS))).query(points[body])[1]
@@ -95,3 +101,28 @@ def image_of(anatomy: Anatomy, modality: str, components: int = 1, *, opposite: 
     if components > 1:
         voxels = np.stack([voxels * (1 - part / (2 * components)) for part in range(components)], axis=-1)
     return voxels.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """All that simulated cases know of real ones."""
+
+    description: CaseDescription
+    evaluation: Evaluation
+    """The scoring settings, with no cases."""
+    roles: frozenset[str]
+    components: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def label_ids(self) -> list[int]:
+        return sorted(self.evaluation.labels) or list(range(1, FEWEST_TISSUES + 1))
+
+    def labels_of(self, anatomy: Anatomy) -> NDArray[Any]:
+        """The brightest tissues take the dataset's ids."""
+        ids = [0] * max(1, 1 + FEWEST_TISSUES - len(self.label_ids)) + self.label_ids
+        return np.array(ids, np.min_scalar_type(max(ids)))[anatomy.tissues]
+
+    def inputs_of(self, anatomy: Anatomy, grid: Grid) -> dict[str, Volume]:
+        """The `image` and the `mask` of a task that is given one image."""
+        image = image_of(anatomy, self.description.modalities[0], self.components.get("image", 1))
+        return {"image": Volume(image, grid), "mask": Volume(anatomy.body.astype(np.uint8), grid)}

@@ -1,1 +1,0 @@
-"""Slices of a result, for people to look at."""
