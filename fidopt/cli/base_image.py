@@ -14,12 +14,13 @@ def base_image(
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Build it again, with today's packages.")] = False,
 ) -> None:
     """Build a base image from Debian's packages, for machines without an image registry, and print its tag."""
-    from fidopt.sandbox.debian_images import ensure_debian_base, ensure_debian_service
+    from fidopt.sandbox.choice import image_builder
 
-    base = ensure_debian_base(mirror=mirror, again=rebuild)
+    builder = image_builder()
+    base = builder.build_base(mirror=mirror, again=rebuild)
     if postgres:
-        print(ensure_debian_service("postgres", base))
+        print(builder.build_service("postgres", base))
     if proxy:
-        print(ensure_debian_service("proxy", base))
+        print(builder.build_service("proxy", base))
     if not (postgres or proxy):
         print(base)

@@ -17,7 +17,8 @@ def package(
 ) -> None:
     """Build a method's algorithm container, write the archive to upload, and print its path."""
     from fidopt.contracts.methods import find_method
-    from fidopt.pipeline.method_images import build_method_image, save_image
+    from fidopt.pipeline.algorithms import method_source
+    from fidopt.sandbox.choice import image_builder
 
     chosen = find_method(method)
     if chosen.method.variants_only and not chosen.variant:
@@ -27,7 +28,8 @@ def package(
     if output:
         archive = output / archive if output.is_dir() else output
     with plain_faults():
-        image = build_method_image(chosen)
+        builder = image_builder()
+        image = builder.build_method(method_source(chosen))
         report(f"Saving the image {image}.")
-        save_image(image, archive)
+        builder.save(image, archive)
     print(archive.absolute())

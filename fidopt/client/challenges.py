@@ -10,7 +10,6 @@ from fidopt.client.connection import Connection
 from fidopt.client.images import upload_image
 from fidopt.client.uploading import files_of, upload_path
 from fidopt.contracts.challenges import ChallengeSettings, FileRole
-from fidopt.contracts.errors import Refusal
 from fidopt.contracts.organising import Application, ChallengeStatus
 from fidopt.contracts.uploads import UploadKind
 from fidopt.pipeline.files import scratch_folder
@@ -49,14 +48,9 @@ def _send(connection: Connection, role: FileRole, name: str, home: Path, report:
 
 
 def _engine_holds(tag: str) -> bool:
-    from fidopt.pipeline.method_images import inspect_image
-    from fidopt.sandbox.base import SandboxFault
+    from fidopt.sandbox.choice import image_builder
 
-    try:
-        inspect_image(tag)
-    except (Refusal, SandboxFault):
-        return False
-    return True
+    return image_builder().holds(tag)
 
 
 def pack_folder(folder: Path, archive: Path) -> Path:

@@ -15,6 +15,7 @@ def begin_image(
 ) -> Transfer:
     """`image` is a tag of the local engine, or a `docker save` archive. It is unpacked into `scratch`."""
     from fidopt.sandbox.archives import unpack_image
+    from fidopt.sandbox.choice import image_builder
 
     archive = Path(image).expanduser()
     is_archive = isinstance(image, Path) or archive.is_file() or archive.name.endswith((".tar", ".gz", ".tgz", ".xz"))
@@ -22,7 +23,10 @@ def begin_image(
         raise Refusal(f"There is no file {archive}. Write it with `docker save --output FILE NAME`.")
     print(f"Reading the image {image}.", file=sys.stderr)
     largest = connection.get("/limits", UploadLimits).upload_bytes
-    unpack_image(archive if is_archive else str(image), scratch / "image", largest=largest)
+    if is_archive:
+        unpack_image(archive, scratch / "image", largest=largest)
+    else:
+        image_builder().unpack(str(image), scratch / "image", largest=largest)
     label = archive.name if is_archive else str(image)
     return begin_transfer(connection, kind, files_of(scratch / "image"), label, destination)
 

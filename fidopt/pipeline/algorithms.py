@@ -1,16 +1,16 @@
-"""What runs on a case: a method's folder made ready, or somebody's image."""
+"""What runs on a case: an installed catalogue method, or a user's image."""
 
 import json
-import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import METHOD_LABEL, ChosenMethod, Method
 from fidopt.pipeline.atlases import Atlases
-from fidopt.pipeline.method_folders import ENTRY_POINT, set_up_method
-from fidopt.sandbox.base import Program, Sandbox
+from fidopt.pipeline.method_folders import ENTRY_POINT, copy_method, set_up_method
+from fidopt.sandbox.base import MethodSource, Program, Sandbox
 
 
 @dataclass(frozen=True)
@@ -21,32 +21,27 @@ class Algorithm:
     settings: str | None = None
     model: Path | None = None
     atlases: Atlases | None = None
-    """Take the model's place."""
+    """Given to the program in place of a model."""
+
+
+def method_source(chosen: ChosenMethod) -> MethodSource:
+    return MethodSource(chosen, ENTRY_POINT, partial(copy_method, chosen.folder), partial(set_up_method, chosen))
 
 
 def prepare_method(sandbox: Sandbox, chosen: ChosenMethod) -> Algorithm:
-    """Runs `setup.sh`, in an image or in a copy of the folder, unless that was done for the same content."""
-    if sandbox.runtime == "docker":
-        from fidopt.pipeline.method_images import build_method_image, inspect_image
-
-        program = Program(image=inspect_image(build_method_image(chosen))["Id"])
-    else:
-        program = Program(command=(sys.executable, "-I", "-S", str(ENTRY_POINT), str(set_up_method(chosen))))
-    return Algorithm(program, chosen.method, chosen.variant, chosen.settings)
+    """Runs the method's `setup.sh` as the runtime does, unless that was done for the same content."""
+    return Algorithm(sandbox.method_program(method_source(chosen)), chosen.method, chosen.variant, chosen.settings)
 
 
-def image_algorithm(sandbox: Sandbox, image: str) -> Algorithm:
-    if sandbox.runtime != "docker":
-        raise Refusal("An image runs only under Docker. Start Docker, and unset FIDOPT_RUNTIME or set it to docker.")
-    from fidopt.pipeline.method_images import inspect_image
-
-    description = inspect_image(image)
-    program, config = Program(image=description["Id"]), description["Config"]
-    if (label := (config.get("Labels") or {}).get(METHOD_LABEL)) is None:
+def image_algorithm(sandbox: Sandbox, name: str) -> Algorithm:
+    """An image that `fidopt package` built also carries its method's description."""
+    if (image := sandbox.find_image(name)) is None:
+        raise Refusal(f'{sandbox.runtime.capitalize()} has no image "{name}". Build or load it first.')
+    program = Program(image=image.id)
+    if (label := image.labels.get(METHOD_LABEL)) is None:
         return Algorithm(program)
     method = _parse_label(label)
-    environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
-    if not (variant := environment.get("FIDOPT_VARIANT")):
+    if not (variant := image.environment.get("FIDOPT_VARIANT")):
         return Algorithm(program, method)
     if variant not in method.variants:
         raise Refusal(

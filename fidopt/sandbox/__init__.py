@@ -1,1 +1,1 @@
-"""Runs one program under limits, in a container or as a local process."""
+"""Runs one program under limits. `base.Sandbox` is the interface, and `choice` picks the runtime behind it."""

@@ -1,8 +1,9 @@
-"""Holds a running program to its limits, and says how it ended. Both runtimes use it."""
+"""Holds a running program to its limits, and says how it ended. Every runtime uses it."""
 
 import contextlib
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ TICK_SECONDS = 0.05
 DISK_SECONDS = 0.25
 
 _CANCELLATION_SECONDS = 0.5
+_GPU_SECONDS = 0.5
 # Left for the database and the logs when a program would take the rest.
 _RESERVE = 256 * MEGABYTE
 
@@ -64,6 +66,32 @@ class Gauge:
             started = self._clock()
             self.read_now()
             pause = max(self._every, 10 * (self._clock() - started))
+
+
+def gpu_gauge(gpu: str | None) -> Gauge:
+    """Measures the GPU memory in use, less what was in use before the run. A run has its GPU to itself.
+
+    The driver's figures for each process cannot be used, since it does not report them across containers.
+    """
+    before = _gpu_memory_used(gpu)
+
+    def measure() -> float | None:
+        if before is None or (used := _gpu_memory_used(gpu)) is None:
+            return None
+        return max(used - before, 0)
+
+    return Gauge(measure, _GPU_SECONDS)
+
+
+def _gpu_memory_used(gpu: str | None) -> int | None:
+    if gpu is None or not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", f"--id={gpu}", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    try:
+        answer = subprocess.run(query, capture_output=True, check=True, timeout=20)
+        return sum(int(line) for line in answer.stdout.split()) * MEGABYTE
+    except (subprocess.SubprocessError, ValueError):
+        return None
 
 
 def watch(run: Run, ended: threading.Event, logs: Logs, breach: Callable[[], Failure | None]) -> Failure | None:
@@ -130,7 +158,7 @@ def reset_output(folder: Path) -> None:
 
 
 def crash(exit_code: int, folder: Path) -> Failure:
-    """A shell reports death by a signal as 128 plus its number, and both runtimes do the same."""
+    """A shell reports death by a signal as 128 plus its number, and so does every runtime."""
     require_room(folder)
     number = exit_code - 128
     if number == signal.SIGXFSZ:

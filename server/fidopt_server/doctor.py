@@ -1,6 +1,5 @@
 """What `fidopt doctor` tries. Each part is really used, and nothing is changed."""
 
-import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
@@ -15,8 +14,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import data_folder
 from fidopt.corpus.built import built_names, open_dataset
 from fidopt.sandbox.base import SandboxFault
-from fidopt.sandbox.choice import choose_sandbox
-from fidopt.sandbox.engine import connect, engine_faults
+from fidopt.sandbox.choice import choose_sandbox, runs_images
 from fidopt_server.database.schema import current_revision, known_revisions
 from fidopt_server.queue.workers import live_workers, why_none_of
 from fidopt_server.settings import ServerSettings
@@ -50,17 +48,7 @@ def examine(settings: ServerSettings, gpus: list[str]) -> Iterator[tuple[str, Fi
 def _engine(settings: ServerSettings) -> Finding:
     sandbox = choose_sandbox()
     sandbox.check(settings.scratch_folder)
-    if sandbox.runtime == "process":
-        mend = "unset FIDOPT_RUNTIME" if os.environ.get("FIDOPT_RUNTIME") else "start Docker: `docker info` must work"
-        return Finding("note", f"Programs run as local processes. To run uploaded containers, {mend}.")
-    with connect() as engine, engine_faults("describe itself"):
-        machine = engine.info()
-    limits = {"memory": machine.get("MemoryLimit"), "processes": machine.get("PidsLimit")}
-    if unenforced := [name for name, enforced in limits.items() if not enforced]:
-        raise Refusal(
-            f"Docker cannot limit {' or '.join(unenforced)}. Turn on the cgroups that `docker info` warns of."
-        )
-    return Finding("ok", f"Docker {machine['ServerVersion']} ran a container that read an input and wrote an output.")
+    return Finding("ok" if runs_images(sandbox.runtime) else "note", sandbox.describe())
 
 
 def _gpu(gpu: str, settings: ServerSettings) -> Finding:
@@ -69,8 +57,8 @@ def _gpu(gpu: str, settings: ServerSettings) -> Finding:
 
 
 def _no_gpu(settings: ServerSettings) -> Finding:
-    mend = "Name one with --gpu 0 or FIDOPT_GPUS." if shutil.which("nvidia-smi") else "No NVIDIA driver is in sight."
-    return Finding("note", f"No GPU is declared, so only phases without one can run here. {mend}")
+    fix = "Name one with --gpu 0 or FIDOPT_GPUS." if shutil.which("nvidia-smi") else "No NVIDIA driver is in sight."
+    return Finding("note", f"No GPU is declared, so only phases without one can run here. {fix}")
 
 
 def _database(settings: ServerSettings) -> Finding:
@@ -85,7 +73,7 @@ def _database(settings: ServerSettings) -> Finding:
             workers = live_workers(session)
     except SQLAlchemyError as error:
         reason = str(getattr(error, "orig", error)).strip().splitlines()[0]
-        raise Refusal(f"Cannot use {site.engine.url}: {reason}. Start it, or mend FIDOPT_DATABASE_URL.") from None
+        raise Refusal(f"Cannot use {site.engine.url}: {reason}. Start it, or correct FIDOPT_DATABASE_URL.") from None
     finally:
         site.close()
     if problem := why_none_of(workers, gpu=all(worker.gpu for worker in workers), memory_mb=0):
@@ -103,8 +91,8 @@ def _storage(settings: ServerSettings) -> Finding:
             raise Refusal(f"{place} gave back another file than the one that was stored.")
         site.files.delete(key)
     except (StoreError, OSError) as error:
-        mend = "Check its permissions" if site.files.folder else "Make the bucket, and check the FIDOPT_S3_ settings"
-        raise Refusal(f"{place} cannot be used: {str(error).splitlines()[0]}. {mend}.") from None
+        fix = "Check its permissions" if site.files.folder else "Make the bucket, and check the FIDOPT_S3_ settings"
+        raise Refusal(f"{place} cannot be used: {str(error).splitlines()[0]}. {fix}.") from None
     settings.scratch_folder.mkdir(parents=True, exist_ok=True)
     if problem := site.disk_problem() or site.disk_problem(settings.scratch_folder):
         raise Refusal(f"{problem} Free some space, or lower FIDOPT_MIN_FREE_GB.")

@@ -16,7 +16,7 @@ from fidopt.contracts.tasks import Task
 from fidopt.local.check import CheckOptions, check_method
 from fidopt.local.templates import write_algorithm, write_method
 from fidopt.pipeline.method_folders import set_up_method
-from fidopt.sandbox.own_image import ensure_base_image
+from fidopt.sandbox.docker.building import ensure_base_image
 from tests.conftest import ROOT
 from tests.support.commands import fidopt, refused
 

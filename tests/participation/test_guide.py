@@ -16,7 +16,7 @@ import docker
 import pytest
 
 from fidopt.contracts.locations import shipped
-from fidopt.sandbox.own_image import ensure_base_image
+from fidopt.sandbox.docker.building import ensure_base_image
 from fidopt_server.web.submissions import downloads
 from tests.participation.sites import unique
 from tests.support.needs import require

@@ -10,7 +10,7 @@ from fidopt.local.run import RunOptions, run_dataset
 from fidopt.local.score import export
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm
 from fidopt.pipeline.run import run_case
-from fidopt.sandbox.containers import DockerSandbox
+from fidopt.sandbox.docker.runtime import DockerSandbox
 from tests.support.commands import fidopt
 from tests.support.datasets import build_simulated
 

@@ -9,8 +9,8 @@ import pytest
 
 from fidopt.contracts.runs import Limits, Outcome
 from fidopt.sandbox.base import Program
-from fidopt.sandbox.containers import DockerSandbox
-from fidopt.sandbox.own_image import ensure_base_image
+from fidopt.sandbox.docker.building import ensure_base_image
+from fidopt.sandbox.docker.runtime import DockerSandbox
 from fidopt.sandbox.processes import ProcessSandbox
 from tests.support.containers import containers_of, images  # noqa: F401
 

@@ -14,10 +14,10 @@ import docker
 import pytest
 
 from fidopt.contracts.errors import Refusal
-from fidopt.sandbox import loading
 from fidopt.sandbox.archives import unpack_image
 from fidopt.sandbox.base import Program
-from fidopt.sandbox.loading import load_image, remove_image
+from fidopt.sandbox.choice import image_builder
+from fidopt.sandbox.docker.images import load_image, remove_image
 from tests.support.containers import tar_of
 
 LOWER, UPPER = tar_of({"lower": "1"}), tar_of({"upper": "2"})
@@ -187,7 +187,7 @@ def uploaded(folder, config, layers):
     ids=["missing", "only named", "compressed", "no archive", "many empty files"],
 )
 def test_layers_are_checked_before_the_engine_sees_them(tmp_path, monkeypatch, layer, sent, message):
-    monkeypatch.setattr(loading, "connect", None)
+    monkeypatch.setattr("fidopt.sandbox.docker.images.connect", None)
     folder = uploaded(tmp_path, config_of([layer]), {} if sent is None else {sha(layer): sent})
     with pytest.raises(Refusal, match=message):
         load_image(folder, largest=10**6)
@@ -236,7 +236,7 @@ def test_what_the_engine_rejects_is_the_images_fault(load):
 def test_a_real_image_goes_from_its_name_through_layers_to_a_run(engine, images, containers, tmp_path):
     tag = images.shell("cat /input/case.txt")
     layers = engine.images.get(tag).attrs["RootFS"]["Layers"]
-    saved = unpack_image(tag, tmp_path / "image")
+    saved = image_builder().unpack(tag, tmp_path / "image")
     assert [f"sha256:{layer.name}" for layer in saved.layers] == layers
     engine.images.remove(tag)
     image = load_image(tmp_path / "image")
@@ -256,4 +256,4 @@ def test_a_real_export_and_an_unknown_name_are_refused(engine, images, unpack, t
     with pytest.raises(Refusal, match="docker export"):
         unpack(beginning)
     with pytest.raises(Refusal, match="neither a file nor an image"):
-        unpack_image("fidopt-test:missing", tmp_path / "image")
+        image_builder().unpack("fidopt-test:missing", tmp_path / "image")

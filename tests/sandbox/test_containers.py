@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from fidopt.contracts.runs import Cause
-from fidopt.sandbox import cgroups, layers
 from fidopt.sandbox.base import Program, SandboxFault
-from fidopt.sandbox.engine import host_path
-from fidopt.sandbox.own_image import ensure_own_image
+from fidopt.sandbox.docker import gauges
+from fidopt.sandbox.docker.building import ensure_own_image
+from fidopt.sandbox.docker.engine import host_path
 from tests.support.containers import containers_of
 
 INVOKE = "org.grand-challenge.api-method"
@@ -244,17 +244,17 @@ def test_an_invoke_image_that_breaks_the_protocol_is_told_how(containers, server
 def test_both_versions_of_cgroups_are_read(tmp_path, monkeypatch, place, text):
     (tmp_path / place).mkdir(parents=True)
     (tmp_path / place / "memory.stat").write_text(text)
-    monkeypatch.setattr(cgroups, "ROOTS", (tmp_path,))
-    gauge = cgroups.memory_gauge(None, "ID")
+    monkeypatch.setattr(gauges, "ROOTS", (tmp_path,))
+    gauge = gauges.memory_gauge(None, "ID")
     gauge.read_now()
     assert gauge.peak == 77
 
 
 @pytest.mark.full
 def test_an_engine_in_a_virtual_machine_is_asked_for_memory_and_disk(containers, monkeypatch):
-    monkeypatch.setattr(cgroups, "ROOTS", ())
-    monkeypatch.setattr(layers, "_upper_folder", lambda *_: None)
-    monkeypatch.setattr(layers, "_free", lambda _: 0)
+    monkeypatch.setattr(gauges, "ROOTS", ())
+    monkeypatch.setattr(gauges, "_upper_folder", lambda *_: None)
+    monkeypatch.setattr(gauges, "_free", lambda _: 0)
     script = """
         held = b"x" * (200 << 20)
         time.sleep(3)

@@ -16,9 +16,9 @@ from pathlib import Path
 import docker
 import pytest
 
-from fidopt.sandbox.archives import unpack_image
-from fidopt.sandbox.launching import OWNER_LABEL
-from fidopt.sandbox.own_image import ensure_base_image, ensure_own_image
+from fidopt.sandbox.choice import image_builder
+from fidopt.sandbox.docker.building import ensure_base_image, ensure_own_image
+from fidopt.sandbox.docker.containers import OWNER_LABEL
 
 
 class Images:
@@ -59,7 +59,7 @@ class Images:
         if "Descriptor" not in image:  # Only containerd's image store reads a layer that it holds already.
             return [b""] * len(image["RootFS"]["Layers"])
         with tempfile.TemporaryDirectory() as folder:
-            return [layer.read_bytes() for layer in unpack_image(image["Id"], Path(folder)).layers]
+            return [layer.read_bytes() for layer in image_builder().unpack(image["Id"], Path(folder)).layers]
 
     def save(self, tag, path):
         """Writes what `docker save` does, compressed when the name ends in .gz."""

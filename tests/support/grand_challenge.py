@@ -12,8 +12,8 @@ import sys
 from filelock import FileLock
 
 from fidopt.contracts.locations import cache_folder
-from fidopt.sandbox.building import content_tag, ensure_image, folder_context
-from fidopt.sandbox.own_image import ensure_base_image
+from fidopt.sandbox.build_files import content_tag, folder_context
+from fidopt.sandbox.docker.building import ensure_base_image, ensure_image
 
 EVALUTILS = "evalutils==0.4.2"
 FORGE = "grand-challenge-forge==0.7.5"

@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from fidopt.sandbox.choice import runs_images
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import Worker
 
@@ -28,7 +29,7 @@ def why_none_of(workers: list[Worker], *, gpu: bool, memory_mb: int, containers:
     workers = [worker for worker in workers if (worker.gpu is not None) == gpu]
     if not workers:
         return "No worker has a GPU. The organiser starts one with `fidopt worker --gpu 0`." if gpu else _ONLY_GPUS
-    workers = [worker for worker in workers if worker.runtime == "docker" or not containers]
+    workers = [worker for worker in workers if runs_images(worker.runtime) or not containers]
     if not workers:
         return "No worker can run containers. The organiser must start one on a machine with Docker."
     most = max(worker.memory_mb for worker in workers)

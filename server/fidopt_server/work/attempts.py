@@ -17,8 +17,7 @@ from fidopt_server.database.tables import CaseSetVersion, Fault, Job, Upload
 from fidopt_server.queue.jobs import attempt_prefix
 from fidopt_server.site import Site
 from fidopt_server.uploads.stored import fetch_upload
-from fidopt_server.work.fitness import Cache
-from fidopt_server.work.images import IMAGE_ID_FILE, is_loaded, largest_unpacked, load_upload
+from fidopt_server.work.fitness import IMAGE_ID_FILE, Cache
 
 _open_cases = lru_cache(maxsize=8)(open_cases)
 
@@ -58,10 +57,12 @@ class Attempt:
         """The id of an uploaded image, loaded under no tag."""
 
         def load(folder: Path) -> None:
-            (folder / IMAGE_ID_FILE).write_text(load_upload(self.site, upload_id, self.folder))
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                upload = fetch_upload(self.site, upload_id, Path(scratch, "upload"))
+                (folder / IMAGE_ID_FILE).write_text(self.sandbox.load_image(upload, self._largest_unpacked))
 
         entry = self._holding_upload("image", upload_id, load)
-        if not is_loaded((entry / IMAGE_ID_FILE).read_text()):
+        if self.sandbox.find_image((entry / IMAGE_ID_FILE).read_text()) is None:
             load(entry)
         return (entry / IMAGE_ID_FILE).read_text()
 
@@ -76,9 +77,14 @@ class Attempt:
                     raise Refusal(
                         "A model or a ground truth is one .tar.gz file. Make it with `tar -czf FILE -C FOLDER .`."
                     )
-                unpack_upload(files[0], folder, largest_unpacked(self.site))
+                unpack_upload(files[0], folder, self._largest_unpacked)
 
         return self._holding_upload("unpacked", upload_id, unpack)
+
+    @property
+    def _largest_unpacked(self) -> int:
+        """How many bytes a compressed upload may grow to."""
+        return round(2e9 * self.site.settings.max_upload_gb)
 
     def _holding_upload(self, form: str, upload_id: str, fill: Callable[[Path], None]) -> Path:
         with self.site.reading() as session:

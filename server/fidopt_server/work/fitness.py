@@ -16,9 +16,10 @@ from fidopt.contracts.errors import Refusal
 from fidopt.sandbox.base import Sandbox, SandboxFault
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt_server.site import Site
-from fidopt_server.work.images import unload_cached_image
 
 STARTING = "The worker is starting."
+IMAGE_ID_FILE = "image-id"
+"""The runtime holds an uploaded image. Its entry in the cache has only this file."""
 _FULL_BYTES = 32 << 20
 _SECONDS_BETWEEN_LOOKS = 3
 
@@ -103,8 +104,13 @@ class Fitness:
 
     def _disk_problem(self) -> str | None:
         if self._site.disk_problem(self._folder):
-            self.cache.evict_until(lambda: not self._site.disk_problem(self._folder), unload_cached_image)
+            self.cache.evict_until(lambda: not self._site.disk_problem(self._folder), self._remove_image)
         return self._site.disk_problem(self._folder) or self._site.disk_problem()
+
+    def _remove_image(self, entry: Path) -> None:
+        if entry.name.startswith("image-"):
+            with suppress(SandboxFault, Refusal, FileNotFoundError):
+                choose_sandbox(self._owner).remove_image((entry / IMAGE_ID_FILE).read_text())
 
     def _try_engine(self) -> str | None:
         try:

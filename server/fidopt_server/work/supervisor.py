@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from fidopt.sandbox.choice import choose_sandbox
+from fidopt.sandbox.choice import choose_sandbox, runs_images
 
 _SECONDS_TO_STOP = 8
 
@@ -40,7 +40,7 @@ def running_workers(
 ) -> Iterator[None]:
     # Chosen once, so that losing the engine pauses the workers and changes nothing else.
     runtime = choose_sandbox().runtime
-    if runtime != "docker":
+    if not runs_images(runtime):
         print("Docker is not in use: methods run as local processes, and container uploads need Docker.", flush=True)
     share_mb = psutil.virtual_memory().total // 2**20 // max(slots, len(gpus), 1)
     memory_mb = share_mb if memory_gb is None else round(memory_gb * 1024)

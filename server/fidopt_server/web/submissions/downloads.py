@@ -22,7 +22,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import shipped
 from fidopt.contracts.methods import METHOD_FILE, read_method
 from fidopt.contracts.submissions import Bundle, Download
-from fidopt.sandbox.own_image import own_context
+from fidopt.sandbox.build_files import own_context
 from fidopt_server.accounts.audit import audit
 from fidopt_server.challenges.queries import find_challenge, phases_of
 from fidopt_server.database.tables import Account, PackedCases, Phase

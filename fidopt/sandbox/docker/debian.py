@@ -8,12 +8,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Literal
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import shipped
-from fidopt.sandbox.building import build_lock, content_tag, ensure_image
-from fidopt.sandbox.engine import Engine, connect, engine_faults, find_image
+from fidopt.sandbox.base import PLATFORM
+from fidopt.sandbox.build_files import build_lock, content_tag
+from fidopt.sandbox.docker.engine import Engine, api_url, connect, engine_faults, holds_for_platform
 
 _RELEASE = "bookworm"
 _REPOSITORY = "fidopt-base"
@@ -34,21 +34,13 @@ def ensure_debian_base(*, mirror: str | None = None, again: bool = False) -> str
     """The tag of an image that can stand in for the public Python image."""
     tag = debian_base_tag()
     with connect() as engine, build_lock(_REPOSITORY), engine_faults(f"import {tag}"):
-        if again or not find_image(engine, tag):
+        if again or not holds_for_platform(engine, tag):
             _bootstrap(engine, tag, mirror)
-    return _also_latest(tag)
+    return also_latest(tag)
 
 
-def ensure_debian_service(name: Literal["postgres", "proxy"], base: str) -> str:
-    """The tag of one of docker-compose.yml's other images."""
-    context = {path.name: path for path in shipped("docker").glob(f"{name}*")}
-    with connect() as engine:
-        tag = content_tag(f"fidopt-{name}", context, (find_image(engine, base) or {})["Id"])
-    return _also_latest(ensure_image(tag, context, dockerfile=f"{name}.Dockerfile", arguments={"BASE_IMAGE": base}))
-
-
-def _also_latest(tag: str) -> str:
-    """`latest` is a name that a file of settings can keep."""
+def also_latest(tag: str) -> str:
+    """Tags the image `latest` too, which is a name that `.env` can keep."""
     with connect() as engine, engine_faults(f"name {tag}"):
         engine.tag(tag, tag.partition(":")[0], "latest")
     return tag
@@ -74,9 +66,12 @@ def _bootstrap(engine: Engine, tag: str, mirror: str | None) -> None:
         if result.returncode:
             ending = "\n".join(result.stderr.decode(errors="replace").splitlines()[-15:])
             raise Refusal(f"mmdebstrap failed. If it cannot reach Debian, name a mirror with --mirror.\n{ending}")
-        answer = engine.import_image(str(archive), *tag.split(":"), changes=list(_INSTRUCTIONS))
-    if not find_image(engine, tag):
-        raise Refusal(f"The Docker engine did not take the new image: {answer}")
+        repository, version = tag.split(":")
+        query = {"fromSrc": "-", "repo": repository, "tag": version, "changes": _INSTRUCTIONS, "platform": PLATFORM}
+        with archive.open("rb") as file:
+            answer = engine.post(api_url(engine, "images/create"), params=query, data=file, timeout=engine.timeout)
+    if not holds_for_platform(engine, tag):
+        raise Refusal(f"The Docker engine did not take the new image: {answer.text}")
 
 
 def _borrow_mmdebstrap(folder: Path) -> dict[str, str]:
@@ -100,6 +95,7 @@ def _options(folder: Path) -> list[str]:
     authorities.write_bytes(_host_authorities())
     return [
         "--variant=apt",
+        f"--architectures={PLATFORM.partition('/')[2]}",
         f"--include={_PACKAGES}",
         "--dpkgopt=path-exclude=/usr/share/man/*",
         "--dpkgopt=path-exclude=/usr/share/locale/*",

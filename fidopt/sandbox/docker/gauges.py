@@ -1,14 +1,17 @@
-"""The memory that a container's processes hold, without the page cache that the kernel also charges to it."""
+"""Measures a container's memory, and what it has written outside its output folder."""
 
 import functools
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 import docker
 
-from fidopt.sandbox.engine import Engine
-from fidopt.sandbox.watching import TICK_SECONDS, Gauge
+from fidopt.contracts.runs import Limits
+from fidopt.sandbox import trees
+from fidopt.sandbox.docker.engine import Engine, api_url
+from fidopt.sandbox.watching import DISK_SECONDS, MEGABYTE, TICK_SECONDS, Gauge
 
 # The second is where docker-compose.yml shows the host's cgroups to a worker.
 ROOTS = (Path("/sys/fs/cgroup"), Path("/host/cgroup"))
@@ -23,7 +26,10 @@ _PLACES = (
 
 
 def memory_gauge(engine: Engine, container: str) -> Gauge:
-    """For a started container. Reads its cgroup, or asks the engine where we cannot see that, as on a Mac."""
+    """The memory of a started container's processes, without the page cache that the kernel also charges to it.
+
+    Reads its cgroup, or asks the engine where we cannot see that, as on a Mac.
+    """
     statistics = _find_statistics(container)
     if statistics is None:
         return Gauge(functools.partial(_ask_engine, engine, container), TICK_SECONDS, first=0)
@@ -53,3 +59,30 @@ def _ask_engine(engine: Engine, container: str) -> int | None:
     except docker.errors.DockerException:
         return None
     return _held_bytes(answer.get("memory_stats", {}).get("stats") or {})
+
+
+def layer_gauge(engine: Engine, container: str, storage: Path, limits: Limits) -> Gauge:
+    """For a container that has not started. `storage` is on the layers' disk, if we can see that."""
+    if upper := _upper_folder(engine, container):
+        return Gauge(lambda: trees.size_of(upper), DISK_SECONDS)
+    free = _free(storage)
+
+    def measure() -> int | None:
+        # Some storage drivers walk the whole image to answer, so the engine is asked only when there is a reason.
+        if free and free - _free(storage) < limits.scratch_mb * MEGABYTE / 2:
+            return None
+        address = api_url(engine, f"containers/{container}/json")
+        answer = engine.get(address, params={"size": "true"}, timeout=engine.timeout)
+        return answer.json().get("SizeRw") if answer.ok else None
+
+    return Gauge(measure, 1, remote=True)
+
+
+def _upper_folder(engine: Engine, container: str) -> Path | None:
+    """The layer itself, which only root on the engine's machine can read."""
+    upper = ((engine.inspect_container(container).get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+    return Path(upper) if upper and os.access(upper, os.R_OK) else None
+
+
+def _free(storage: Path) -> int:
+    return shutil.disk_usage(storage).free if storage.exists() else 0

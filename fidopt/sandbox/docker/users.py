@@ -10,8 +10,8 @@ from typing import Any
 
 import docker
 
-from fidopt.sandbox.confinement import FOLDERS
-from fidopt.sandbox.engine import Engine
+from fidopt.sandbox.base import FOLDERS
+from fidopt.sandbox.docker.engine import Engine, api_url
 
 # An image with this label runs as any user as it is. Ours has it, and so have the methods' that are built on it.
 ANY_USER_LABEL = "org.fidopt.any-user"
@@ -80,7 +80,7 @@ def _number(text: str) -> int:
 
 def _fetch(engine: Engine, container: str, path: str, largest: int = 0) -> tuple[dict[str, Any] | None, bytes]:
     """A path's status and, if it is a plain file of at most `largest` bytes, a tar archive of it."""
-    address = f"{engine.base_url}/v{engine.api_version}/containers/{container}/archive"
+    address = api_url(engine, f"containers/{container}/archive")
     # The SDK has no call for the status alone, and would have the engine pack a whole folder.
     answer = engine.head(address, params={"path": path}, timeout=engine.timeout)
     if not answer.ok:

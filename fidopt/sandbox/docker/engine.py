@@ -1,6 +1,7 @@
-"""The connection to the Docker engine, and our own place in it when we run in a container."""
+"""The connection to the Docker engine, and finding fidopt's own container in it."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import Any, TypeAlias
 import docker
 import requests
 
-from fidopt.sandbox.base import SandboxFault
+from fidopt.sandbox.base import PLATFORM, SandboxFault
 
 Engine: TypeAlias = docker.APIClient
 
-# Loading an image of many gigabytes answers nothing for minutes.
+ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException)
+
+# While it loads an image of many gigabytes, the engine sends nothing for minutes.
 _PATIENCE_SECONDS = 1800
 
 
@@ -29,11 +32,16 @@ def connect() -> Engine:
     return engine
 
 
+def api_url(engine: Engine, path: str) -> str:
+    """For the few requests that the `docker` library has no call for."""
+    return f"{engine.base_url}/v{engine.api_version}/{path}"
+
+
 @contextlib.contextmanager
 def engine_faults(action: str) -> Iterator[None]:
     try:
         yield
-    except (docker.errors.DockerException, requests.RequestException) as error:
+    except ENGINE_ERRORS as error:
         reason = getattr(error, "explanation", None) or error
         raise SandboxFault(f"The Docker engine could not {action}: {reason}") from None
 
@@ -45,6 +53,20 @@ def find_image(engine: Engine, name: str) -> dict[str, Any] | None:
             return engine.inspect_image(name)
         except docker.errors.NotFound:
             return None
+
+
+def holds_for_platform(engine: Engine, name: str) -> bool:
+    """Whether the engine holds the image for the server's platform, which on an Arm machine is not its own."""
+    wanted = dict(zip(("os", "architecture"), PLATFORM.split("/"), strict=True))
+    with engine_faults(f"look for the image {name}"):
+        # The containerd store keeps several platforms under one name. Older engines ignore the parameter.
+        address = api_url(engine, f"images/{name}/json")
+        answer = engine.get(address, params={"platform": json.dumps(wanted)}, timeout=engine.timeout)
+        return answer.ok and platform_of(answer.json()) == PLATFORM
+
+
+def platform_of(image: dict[str, Any]) -> str:
+    return f"{image.get('Os')}/{image.get('Architecture')}"
 
 
 def own_container(engine: Engine) -> dict[str, Any] | None:

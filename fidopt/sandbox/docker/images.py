@@ -1,47 +1,33 @@
-"""Puts an uploaded image into the engine, under a name made from its own digest, and takes it out again."""
+"""Describes the engine's images, loads an uploaded one under a name made from its digest, and removes it again."""
 
 import contextlib
 import hashlib
 import json
 import tarfile
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import docker
 
 from fidopt.contracts.errors import Refusal
-from fidopt.sandbox.archives import LARGEST_IMAGE, Allowance, open_tar, unpack_image
-from fidopt.sandbox.base import SandboxFault
-from fidopt.sandbox.engine import Engine, connect, engine_faults, find_image
-from fidopt.sandbox.image_config import LARGEST_CONFIG, check_image_config
+from fidopt.sandbox.archives import LARGEST_IMAGE, uploaded_image
+from fidopt.sandbox.base import Image, SandboxFault
+from fidopt.sandbox.docker.engine import Engine, connect, engine_faults, find_image, platform_of
 
 REPOSITORY = "fidopt-loaded"
 
-# The engine would unpack a layer that starts like this, past our count of its size.
-_COMPRESSED = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ\x00", b"\x28\xb5\x2f\xfd")
-_SKIPPABLE_ZSTD_FRAME = b"\x2a\x4d\x18"
-_SMALLEST_FILE = 4096
+
+def describe_image(engine: Engine, name: str) -> Image | None:
+    if (found := find_image(engine, name)) is None:
+        return None
+    config = found.get("Config") or {}
+    environment = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+    return Image(found["Id"], platform_of(found), config.get("Labels") or {}, environment)
 
 
 def load_image(folder: Path, *, largest: int = LARGEST_IMAGE) -> str:
-    """The id of the image in a folder that holds `config.json` and `layers/`, or one archive.
-
-    A `Refusal` is the image's fault, a `SandboxFault` ours.
-    """
-    files = list(folder.iterdir())
-    if len(files) == 1 and files[0].is_file() and files[0].name != "config.json":
-        with tempfile.TemporaryDirectory(dir=folder.parent) as unpacked:
-            unpack_image(files[0], Path(unpacked), largest=largest)
-            return load_image(Path(unpacked), largest=largest)
-    if not (folder / "config.json").is_file():
-        raise Refusal("An image is one archive, or config.json with its layers. Send it again with `fidopt submit`.")
-    with (folder / "config.json").open("rb") as file:
-        config = file.read(LARGEST_CONFIG + 1)
-    layers = [folder / "layers" / digest for digest in check_image_config(config).layers]
-    _check_layers(layers, Allowance(largest))
-    with connect() as engine:
-        return _load(engine, _without_volumes(config), layers)
+    with uploaded_image(folder, largest) as image, connect() as engine:
+        return _load(engine, _without_volumes(image.config.read_bytes()), list(image.layers))
 
 
 def remove_image(image_id: str) -> None:
@@ -51,31 +37,6 @@ def remove_image(image_id: str) -> None:
             if tag.startswith(f"{REPOSITORY}:"):
                 with contextlib.suppress(docker.errors.APIError):  # A container uses it, or it has just gone.
                     engine.remove_image(tag)
-
-
-def _check_layers(layers: list[Path], allowance: Allowance) -> None:
-    """The engine skips a layer that it holds, so naming another team's layer would otherwise be enough to get it."""
-    sizes = {layer: _unpacked_size(layer) for layer in dict.fromkeys(layers)}
-    allowance.spend(sum(sizes[layer] for layer in layers))
-
-
-def _unpacked_size(layer: Path) -> int:
-    what = f"The image's layer {layer.name[:12]}"
-    if not layer.is_file():
-        raise Refusal(f"{what} is missing. Send the image again.")
-    with layer.open("rb") as file:
-        start = file.peek(8)
-        if start.startswith(_COMPRESSED) or start[1:4] == _SKIPPABLE_ZSTD_FRAME:
-            raise Refusal(f"{what} is compressed. Send the image with `fidopt submit`, or as one archive.")
-        if hashlib.file_digest(file, "sha256").hexdigest() != layer.name:
-            raise Refusal(f"{what} does not match its digest. Send the image again.")
-        file.seek(0)
-        with open_tar(file, "r:", what) if start else contextlib.nullcontext() as archive:
-            size = 0
-            while archive and (member := archive.next()):
-                size += max(member.size, _SMALLEST_FILE)
-                archive.members.clear()  # type: ignore[attr-defined]
-            return size
 
 
 def _without_volumes(config: bytes) -> bytes:

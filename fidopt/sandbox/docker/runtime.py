@@ -2,32 +2,31 @@
 
 import contextlib
 import os
+import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import docker
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.sandbox import trees, watching
-from fidopt.sandbox.base import Cancelled, Program, Run, SandboxFault
-from fidopt.sandbox.canary import run_canary
-from fidopt.sandbox.cgroups import memory_gauge
-from fidopt.sandbox.confinement import FOLDERS, container_config, host_config
-from fidopt.sandbox.engine import engine_faults, find_image
-from fidopt.sandbox.gpus import gpu_gauge
-from fidopt.sandbox.image_config import api_method
-from fidopt.sandbox.invoking import Invocation
-from fidopt.sandbox.launching import HELPER_LIMITS, Launcher
-from fidopt.sandbox.layers import layer_gauge
+from fidopt.sandbox.archives import api_method
+from fidopt.sandbox.base import FOLDERS, Cancelled, Image, MethodSource, Program, Run, SandboxFault, run_canary
+from fidopt.sandbox.docker import images
+from fidopt.sandbox.docker.building import build_method
+from fidopt.sandbox.docker.containers import HELPER_LIMITS, Container, Ending, Launcher, container_config, host_config
+from fidopt.sandbox.docker.engine import engine_faults, find_image
+from fidopt.sandbox.docker.gauges import layer_gauge, memory_gauge
+from fidopt.sandbox.docker.users import SPARE_USER, Identity, choose_identity
 from fidopt.sandbox.logs import Logs, last_line
-from fidopt.sandbox.running_container import Container, Ending
-from fidopt.sandbox.users import SPARE_USER, Identity, choose_identity
-from fidopt.sandbox.watching import Gauge
+from fidopt.sandbox.watching import Gauge, gpu_gauge
 
 _KILLED = 137
+# A server may answer and exit at once, before the caller has read the answer.
+_GRACE_SECONDS = 3
 
 
 class _NotStarted(Exception):
@@ -35,20 +34,50 @@ class _NotStarted(Exception):
 
 
 class DockerSandbox:
-    runtime: Literal["docker"] = "docker"
+    runtime = "docker"
 
     def __init__(self, owner: str | None = None) -> None:
         self._launcher = Launcher(owner)
         self._engine = self._launcher.engine
-        # Under a researcher's own user, outputs belong to them. A service's user owns the hidden data, so not theirs.
+        # A researcher's containers run as that user, who then owns the outputs. A service's own user would own
+        # the hidden data too, so its containers run as another.
         self._spare_user = SPARE_USER if self._launcher.own_container else os.getuid() or SPARE_USER
         self._identities: dict[str, Identity] = {}
 
     def own_program(self, *arguments: str) -> Program:
         return Program(self._launcher.own_image(), ("python", *arguments))
 
+    def method_program(self, method: MethodSource) -> Program:
+        tag = build_method(method)
+        if (image := self.find_image(tag)) is None:
+            raise SandboxFault(f"The image {tag} was removed just after it was built.")
+        return Program(image.id)
+
+    def find_image(self, name: str) -> Image | None:
+        return images.describe_image(self._engine, name)
+
+    def load_image(self, folder: Path, largest: int) -> str:
+        return images.load_image(folder, largest=largest)
+
+    def remove_image(self, image_id: str) -> None:
+        images.remove_image(image_id)
+
+    def describe(self) -> str:
+        with engine_faults("describe itself"):
+            machine = self._launcher.machine
+        limits = {"memory": machine.get("MemoryLimit"), "processes": machine.get("PidsLimit")}
+        if unenforced := [name for name, enforced in limits.items() if not enforced]:
+            raise SandboxFault(
+                f"Docker cannot limit {' or '.join(unenforced)}. Turn on the cgroups that `docker info` warns of."
+            )
+        return f"Docker {machine['ServerVersion']} ran a container that read an input and wrote an output."
+
     def check(self, scratch: Path, gpu: str | None = None) -> None:
-        run_canary(self, scratch, gpu)
+        advice = (
+            "A Docker engine must run on this machine, be allowed to share that folder, and know the runtime that "
+            "FIDOPT_CONTAINER_RUNTIME names, if it is set."
+        )
+        run_canary(self, scratch, gpu, advice)
 
     def remove_orphans(self) -> None:
         self._launcher.remove_orphans()
@@ -106,10 +135,12 @@ class DockerSandbox:
                 except (docker.errors.APIError, Refusal) as error:
                     raise _NotStarted(getattr(error, "explanation", None) or str(error)) from None
                 with memory_gauge(self._engine, container.id) as memory, layer:
-                    call = Invocation(self._launcher, container, ended, stack) if invoked else None
+                    call = _Invocation(self._launcher, container, ended, stack) if invoked else None
                     stopped = watching.watch(run, ended, logs, lambda: watching.scratch_breach(layer, run.limits))
                 stopped = stopped or (call.failure() if call else None)
                 ending = container.stop()
+            if stopped and stopped.cause is Cause.TIMED_OUT and not call and _ended_in_time(ending, run.limits):
+                stopped = None  # The engine was slow to say so.
             exit_code = 0 if call and not stopped else ending.exit_code
             return Outcome(
                 failure=_verdict(run, ending, stopped, memory, layer) if stopped or exit_code else None,
@@ -127,7 +158,7 @@ class DockerSandbox:
         identity = self._identities[image["Id"]]
         environment = identity.environment | {name: FOLDERS[name] for name in run.folders} | run.environment
         config = container_config(image["Id"], run.program.command, identity.user, environment, run.gpu)
-        container = stack.enter_context(self._launcher.create(config, host))
+        container = stack.enter_context(self._launcher.create(config, host, run.limits.seconds))
         if identity.overlay:
             self._engine.put_archive(container.id, "/", identity.overlay)
         return container
@@ -146,6 +177,37 @@ class DockerSandbox:
             host = host_config(HELPER_LIMITS, sources) | {"CapAdd": ["DAC_OVERRIDE", "FOWNER"]}
             self._launcher.run_helper(("chmod", "-R", "a+rwX,a-st", "/output"), host, user=0)
             return action()
+
+
+class _Invocation:
+    """Calls an `invoke` image, whose command is an HTTP server, from a second container that runs `invoker.py`."""
+
+    def __init__(
+        self, launcher: Launcher, server: Container, ended: threading.Event, stack: contextlib.ExitStack
+    ) -> None:
+        """Starts the caller, which sets `ended` when it is done. `stack` removes it."""
+        self._server = server
+        self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._caller: Container | None = None
+        host = host_config(HELPER_LIMITS, {}) | {"NetworkMode": f"container:{server.id}"}
+        caller = stack.enter_context(launcher.create_helper(("python", "-m", "fidopt.sandbox.invoker"), host))
+        try:
+            caller.start(stack.enter_context(Logs(self._folder, HELPER_LIMITS)), ended)
+            self._caller = caller
+        except docker.errors.APIError:
+            if not ended.wait(_GRACE_SECONDS):  # Otherwise the server has gone, and its network with it.
+                raise
+
+    def failure(self) -> Failure | None:
+        if self._caller and self._caller.stop(_GRACE_SECONDS).exit_code == 0:
+            return None
+        if self._server.has_ended(within=1):
+            return Failure(cause=Cause.CRASHED, detail="Its server ended before it had answered POST /invoke.")
+        return Failure(cause=Cause.CRASHED, detail=last_line(self._folder / "stderr.log"))
+
+
+def _ended_in_time(ending: Ending, limits: Limits) -> bool:
+    return ending.exit_code == 0 and ending.seconds <= limits.seconds
 
 
 def _verdict(run: Run, ending: Ending, stopped: Failure | None, memory: Gauge, layer: Gauge) -> Failure:

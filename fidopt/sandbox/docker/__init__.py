@@ -1,0 +1,1 @@
+"""The Docker runtime. Only `fidopt.sandbox.choice` imports it from outside."""
