@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from fidopt.cohort import STATISTICS
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.tasks import Task
@@ -42,5 +43,6 @@ def test_every_declared_metric_has_its_function(task):
     metrics = task_of(task).metrics(evaluation)
     assert task_of(task).name is task
     assert len({metric.key for metric in metrics}) == len(metrics) > 0
-    means = [metric.function or metric.key for metric in metrics if not metric.statistic]
+    means = [metric.function or metric.key for metric in metrics if not metric.of_cohort]
+    assert {metric.key for metric in metrics if metric.of_cohort} <= set(STATISTICS)
     assert [name for name in means if not callable(getattr(scorer_of(task), name, None))] == []

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean, median, pstdev
 from typing import Any
 
+from fidopt.cohort import cohort_aggregates
 from fidopt.contracts.documents import write_document
 from fidopt.tasks import metrics_of
 from fidopt.tasks.base import Metric
 from fidopt_evaluation.cases import Case, for_each_case, read_cases
+from fidopt_evaluation.tasks import NotComputed
 
 _SUMMARIES: dict[str, Any] = {"mean": fmean, "std": pstdev, "median": median, "min": min, "max": max, "count": len}
 
@@ -17,8 +20,12 @@ _SUMMARIES: dict[str, Any] = {"mean": fmean, "std": pstdev, "median": median, "m
 def score(inputs: Path, output: Path, truth: Path) -> None:
     cases = read_cases(inputs, truth)
     metrics = metrics_of(cases[0].truth.evaluation)
-    rows = for_each_case(lambda case: _score_case(case, metrics), cases)
-    write_document(output / "metrics.json", {"case": rows, "aggregates": _aggregate(rows, metrics)})
+    means = [metric for metric in metrics if not metric.of_cohort]
+    rows = for_each_case(lambda case: _score_case(case, means), cases)
+    aggregates = _means(rows, means)
+    if statistics := [metric.key for metric in metrics if metric.of_cohort]:
+        aggregates |= cohort_aggregates(rows, statistics)
+    write_document(output / "metrics.json", {"case": rows, "aggregates": aggregates})
 
 
 def _score_case(case: Case, metrics: Sequence[Metric]) -> dict[str, Any]:
@@ -26,18 +33,21 @@ def _score_case(case: Case, metrics: Sequence[Metric]) -> dict[str, Any]:
     row: dict[str, Any] = {"status": "ok", "patient": case.truth.case.patient}
     if failure:
         row |= {"status": "failed", "cause": failure.cause.value, "error": failure.detail}
-    values = {metric.key: scorer.value(metric) for metric in metrics}
-    return row | {key: value for key, value in values.items() if value is not None} | scorer.details()
+    for metric in metrics:
+        with suppress(NotComputed):
+            row[metric.key] = scorer.value(metric)
+    return row | scorer.details()
 
 
-def _aggregate(rows: dict[str, dict[str, Any]], metrics: Sequence[Metric]) -> dict[str, dict[str, float]]:
-    """Over patients, each the mean of their cases. A metric that some case lacks is left out whole."""
+def _means(rows: dict[str, dict[str, Any]], metrics: Sequence[Metric]) -> dict[str, dict[str, float]]:
+    """Over patients, each the mean of their cases that have a value. A metric that some case lacks is left out."""
     patients = defaultdict(list)
     for row in rows.values():
         patients[row["patient"]].append(row)
     aggregates = {}
     for key in (metric.key for metric in metrics):
         if all(key in row for row in rows.values()):
-            means = [fmean(row[key] for row in own) for own in patients.values()]
-            aggregates[key] = {name: summarise(means) for name, summarise in _SUMMARIES.items()}
+            values = ([row[key] for row in own if row[key] is not None] for own in patients.values())
+            if means := [fmean(own) for own in values if own]:
+                aggregates[key] = {name: summarise(means) for name, summarise in _SUMMARIES.items()}
     return aggregates

@@ -41,8 +41,8 @@ class Metric:
     """None when there is no bound."""
     ranked: bool = False
     applies: bool = True
-    statistic: str | None = None
-    """Makes it a statistic of the cohort, with that function. Otherwise it is a mean over the patients."""
+    of_cohort: bool = False
+    """It is a statistic of the cohort, whose function is in `fidopt.cohort`, and not a mean over the patients."""
     best_when_idle: bool = False
     """Doing nothing gets the best value, as a field that moves nothing is perfectly smooth."""
     function: str | None = None
@@ -53,9 +53,10 @@ class Metric:
     def column(self) -> Column:
         return Column(
             title=self.title,
-            path=f"aggregates.{self.key}.mean",
-            error_path=f"aggregates.{self.key}.std",
-            case_path=f"case.*.{self.key}",
+            path=f"aggregates.{self.key}.{'value' if self.of_cohort else 'mean'}",
+            error_path=None if self.of_cohort else f"aggregates.{self.key}.std",
+            case_path=None if self.of_cohort else f"case.*.{self.key}",
+            decimals=self.digits,
             order="desc" if self.better == "higher" else "asc",
             unit=self.unit,
             exclude_from_ranking=not self.ranked,

@@ -32,6 +32,10 @@ class Wanted:
     """None in `accept`, which has no ground truth."""
 
 
+class NotComputed(Exception):
+    """A metric that is defined for this case is unknown. A mean over the others would mislead, so there is none."""
+
+
 class Scorer(ABC, Generic[Output]):
     """One case's output against its ground truth. A subclass has a method for each metric, named by its key."""
 
@@ -54,7 +58,7 @@ class Scorer(ABC, Generic[Output]):
     def scene(self, canvas: Canvas) -> Scene: ...
 
     def value(self, metric: Metric) -> float | None:
-        """None leaves the metric out of this case, and so out of the aggregates."""
+        """None when the metric is undefined for this case, which then does not count in its mean."""
         return getattr(self, metric.function or metric.key)(*metric.arguments)
 
     def details(self) -> dict[str, Any]:

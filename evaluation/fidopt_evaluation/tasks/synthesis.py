@@ -19,7 +19,7 @@ from fidopt_evaluation.measures.overlap import Overlap
 from fidopt_evaluation.measures.similarity import CT_LOW, Similarity, lowest_value, measure_similarity
 from fidopt_evaluation.pictures import BLUE, ORANGE, Canvas, Colour, Panel, Scene, shades, values_at, window_of
 from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation, reading
-from fidopt_evaluation.tasks import Scorer, Wanted, once
+from fidopt_evaluation.tasks import NotComputed, Scorer, Wanted, once
 from fidopt_evaluation.tasks.segmentation import match_labels, structures_of
 
 _ERROR_SHARE = 0.05
@@ -64,10 +64,10 @@ class SynthesisScorer(Scorer[Prediction]):
         images = pair.real.read(), pair.synthetic[...], pair.body[...]
         return synthrad_ms_ssim(*images, pair.low, self.truth.evaluation.dynamic_range)
 
-    def geometry_dice(self) -> float | None:
+    def geometry_dice(self) -> float:
         return self._anatomy_mean("dice") if self.prediction else 0.0
 
-    def geometry_hd95(self) -> float | None:
+    def geometry_hd95(self) -> float:
         return self._anatomy_mean("hd95") if self.prediction else self.truth.expected.grid.diagonal
 
     def details(self) -> dict[str, Any]:
@@ -89,9 +89,10 @@ class SynthesisScorer(Scorer[Prediction]):
         pair = self._pair()
         return measure_similarity(pair.real, pair.synthetic, pair.body, pair.low, self.truth.evaluation.dynamic_range)
 
-    def _anatomy_mean(self, metric: str) -> float | None:
-        found = self._anatomy()
-        return None if isinstance(found, str) else fmean(getattr(overlap, metric) for overlap in found)
+    def _anatomy_mean(self, metric: str) -> float:
+        if isinstance(found := self._anatomy(), str):
+            raise NotComputed
+        return fmean(getattr(overlap, metric) for overlap in found)
 
     @once
     def _anatomy(self) -> list[Overlap] | str:
