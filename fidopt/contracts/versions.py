@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fidopt.contracts.case_sets import CaseSet
     from fidopt.contracts.datasets import Descriptor
     from fidopt.contracts.evaluation import Evaluation
+    from fidopt.contracts.scoring import Scoring
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,15 @@ def comparable_version(version: str, evaluation: "Evaluation") -> str:
     return str(max((each.version for each in made if each.applies(evaluation)), default=1))
 
 
+def with_later_metrics(first: "Scoring", today: "Scoring") -> "Scoring":
+    """A board's first columns, then the metrics that came since. Those are shown and decide no rank."""
+    had = {column.key for column in first.columns}
+    later = [
+        column.model_copy(update={"exclude_from_ranking": True}) for column in today.columns if column.key not in had
+    ]
+    return first.model_copy(update={"extra_columns": (*first.extra_columns, *later)})
+
+
 # The keys that fidopt 0.1 put into checksums, by their place in the document. Never add to these: a key that is not
 # listed counts only when it differs from its default, so adding one to a model changes no stored checksum.
 _DESCRIPTOR_KEYS = {
@@ -79,7 +89,8 @@ _CASE_SET_KEYS = {
 
 
 def descriptor_for_checksum(descriptor: "Descriptor") -> dict[str, Any]:
-    return _stable_dump(descriptor, _DESCRIPTOR_KEYS)
+    """Without the table and the groups: they decide no score, so correcting them imports and rescores nothing."""
+    return _stable_dump(descriptor, _DESCRIPTOR_KEYS, exclude={"groups": True, "source": {"table"}})
 
 
 def case_set_for_checksum(case_set: "CaseSet", *keys: str) -> str:

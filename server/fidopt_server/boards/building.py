@@ -12,8 +12,9 @@ from sqlalchemy import Row, Select, delete, or_, select
 from sqlalchemy.orm import Session
 
 from fidopt.boards.board import Analysis, Contender, analyse
+from fidopt.boards.board import select as select_entries
 from fidopt.boards.design import apart_if_not_open, with_design
-from fidopt.boards.measuring import Measurements, measure
+from fidopt.boards.measuring import Measurements, measure, usual_patients
 from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.organising import Preview, RankChange
@@ -40,6 +41,8 @@ from fidopt_server.wording import moment
 _MEASURING_VERSION = 2
 """Raise it when `Measurements` changes, and every stored one is made again."""
 _NOT_RESCORED = "It has not been scored since the cases, the truth or the evaluator changed."
+_AWAITING_RESCORING = "The scorer was corrected. This entry is ranked once the others have been rescored."
+_OLD_SCORER = "of the scorer, which has since been corrected. It could not be rescored, and may be submitted again."
 _SHOWN = {"latest": "Each team's latest entry.", "best": "Each team's best entry.", "all": "Every published entry."}
 
 _PODIUM = 3
@@ -72,20 +75,47 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
         return None
     paths = [(column.path, column.error_path, column.case_path) for column in scoring.columns]
     digest = hashlib.sha256(json.dumps([_MEASURING_VERSION, paths]).encode()).hexdigest()
-    contenders, newly_measured = [], []
-    for row in session.execute(_entries(edition, digest)).all():
-        if row.result_id is None:
-            entry = _entry(row, None).model_copy(update={"unranked_reason": _NOT_RESCORED})
-            contenders.append(Contender(entry, measure(None, scoring)))
-            continue
-        stored = row.MeasuredResult
-        if stored is None:
-            newly_measured.append(stored := _measure(session, row, scoring, digest))
-        contenders.append(Contender(_entry(row, stored.machine), Measurements(**stored.measurements)))
+    newly_measured: list[MeasuredResult] = []
+
+    def contenders_under(edition: Edition) -> list[Contender]:
+        scored, unscored = [], []
+        for row in session.execute(_entries(edition, digest)).all():
+            stored = row.MeasuredResult
+            if row.result_id is None:
+                unscored.append(_entry(row, None))
+                continue
+            if stored is None:
+                newly_measured.append(stored := _measure(session, row, scoring, digest))
+            scored.append(Contender(_entry(row, stored.machine), Measurements(**stored.measurements)))
+        if unscored and edition.corrects_id:
+            earlier = session.get_one(Edition, edition.corrects_id)
+            return scored + _with_old_scores(unscored, contenders_under(earlier), earlier, phase, scoring)
+        reason = _AWAITING_RESCORING if edition.is_outdated else _NOT_RESCORED
+        return scored + [Contender(_unranked(entry, reason), measure(None, scoring)) for entry in unscored]
+
+    contenders = contenders_under(edition)
     document = edition.case_set and edition.case_set.descriptor
     descriptor = Descriptor.model_validate(document) if document else None
     own = edition.evaluator_upload_id is not None
     return Field(phase, scoring, contenders, newly_measured, descriptor, own, _facts(session, phase, edition))
+
+
+def _unranked(entry: Entry, reason: str) -> Entry:
+    return entry.model_copy(update={"unranked_reason": reason})
+
+
+def _with_old_scores(
+    unscored: list[Entry], before: list[Contender], earlier: Edition, phase: Phase, scoring: Scoring
+) -> list[Contender]:
+    """The entries that a correction of the scorer could not rescore, if the board showed them before it."""
+    patients = usual_patients([contender.measured for contender in before])
+    wanted, kept = {entry.id for entry in unscored}, []
+    for each in select_entries(before, scoring, phase.settings.leaderboard.show, patients):
+        if each.entry.id in wanted:
+            is_marked = not each.measured.values or _OLD_SCORER in (each.entry.unranked_reason or "")
+            reason = f"These are its scores from version {earlier.scorer_version} {_OLD_SCORER}"
+            kept.append(each if is_marked else Contender(_unranked(each.entry, reason), each.measured))
+    return kept
 
 
 def rank_field(field: Field) -> Analysis:
@@ -226,7 +256,6 @@ def _fill(snapshot: Snapshot, phase: Phase, analysis: Analysis | None) -> None:
 
 
 def preview_edition(session: Session, phase: Phase, edition: Edition) -> Preview:
-
     before, after = (board_under(session, phase, each) for each in (phase.edition, edition))
     old, new = _ranks(before), _ranks(after)
     rescored = set(session.scalars(select(Result.submission_id).where(Result.edition_id == edition.id)))

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from fidopt.boards.insights import worst_first
 from fidopt.boards.measuring import case_values
-from fidopt.contracts.scoring import Column, Scoring
+from fidopt.contracts.scoring import Column
 from fidopt.contracts.slices import CaseSlices
 from fidopt_server.accounts.audit import record_view
 from fidopt_server.database.tables import (
@@ -74,7 +74,7 @@ def cases_of_result(session: Session, result: Result) -> CaseSetVersion | None:
 
 def list_cases(session: Session, submission: Submission, result: Result) -> tuple[list[SeenCase], tuple[Column, ...]]:
     version = cases_of_result(session, result)
-    default = Scoring.model_validate(version.default_scoring) if version else None
+    default = version.scoring if version else None
     scoring = submission.phase.scoring if submission.on_hidden_cases else default
     runs = {run.case_id: run for run in session.scalars(select(CaseRun).filter_by(submission_id=submission.id))}
     columns = tuple(column for column in scoring.columns if column.case_path) if scoring else ()

@@ -2,6 +2,8 @@
 
 import hashlib
 import hmac
+import logging
+import tarfile
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -9,11 +11,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import yaml
 from sqlalchemy import select
 
 from fidopt.contracts.case_sets import CaseSet
 from fidopt.contracts.corpus_files import ImageFacts
+from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation
+from fidopt.contracts.versions import case_set_for_checksum
 from fidopt.corpus.built import BuiltDataset, built_names, open_dataset
 from fidopt.corpus.cases import BuiltCase
 from fidopt.corpus.export import case_set_of, export_cases
@@ -27,6 +33,8 @@ from fidopt_server.site import Site
 
 _FAR = 1.5
 """A hidden case stands out when it is this many times beyond the development cases' range."""
+
+log = logging.getLogger(__name__)
 
 
 def import_dataset(
@@ -78,11 +86,42 @@ def store_case_set(
         public_ids={case_id: case_id for case_id in cases.ids} if public_names else _neutral_ids(site, cases.ids),
         descriptor=dataset.descriptor.model_dump(mode="json") if dataset else None,
         default_scoring=default_scoring(cases.evaluation).model_dump(mode="json") if task else None,
+        evaluation=_condensed(cases.evaluation) if task else None,
     )
     site.files.put_folder(version.key, folder)
     with site.writing() as session:
         session.add(version)
     return version
+
+
+def _condensed(evaluation: Evaluation) -> Document:
+    """Columns and corrections depend on which roles the cases have, so one nameless case of each kind is enough."""
+    kinds = {tuple(case.files): case for case in evaluation.cases}
+    cases = [
+        case.model_copy(update={"id": "", "patient": "", "files": dict.fromkeys(roles, "")})
+        for roles, case in kinds.items()
+    ]
+    return evaluation.model_copy(update={"cases": tuple(cases)}).model_dump(mode="json")
+
+
+def keep_evaluation(site: Site, version: CaseSetVersion | None, evaluation: Evaluation | None = None) -> None:
+    """Copies the scoring settings of a set that fidopt 0.1 stored from the file store into its row."""
+    if version is None or version.task is None or version.evaluation:
+        return
+    try:
+        evaluation = evaluation or _stored_evaluation(site, version)
+    except (FileNotFoundError, KeyError, tarfile.TarError, yaml.YAMLError, Refusal) as problem:
+        # Nothing can be scored on these cases either, and their board stays as it is.
+        log.warning("The stored cases %s cannot be read: %s", version.key, problem)
+        return
+    with site.writing() as session:
+        session.get_one(CaseSetVersion, version.id).evaluation = _condensed(evaluation)
+
+
+def _stored_evaluation(site: Site, version: CaseSetVersion) -> Evaluation:
+    with site.files.open(version.key) as packed, tarfile.open(fileobj=packed, mode="r:") as archive:
+        file = archive.extractfile(EVALUATION_FILE)
+        return parse_document(Evaluation, file and yaml.safe_load(file), EVALUATION_FILE)
 
 
 def _find(site: Site, case_set: CaseSet, public_names: bool, dataset: str | None) -> CaseSetVersion | None:
@@ -99,7 +138,7 @@ def _neutral_ids(site: Site, case_ids: list[str]) -> dict[str, str]:
 
 
 def _inputs_checksum(cases: Cases) -> str:
-    told = cases.case_set.model_dump_json(include={"interface", "description", "large"})
+    told = case_set_for_checksum(cases.case_set, "interface", "description", "large")
     digest = hashlib.sha256(told.encode())
     for case_id in sorted(cases.ids):
         for socket, path in cases.inputs(case_id):

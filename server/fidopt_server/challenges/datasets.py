@@ -81,6 +81,7 @@ def _describe_built() -> dict[str, Document]:
             "subsets": {subset: len(ids) for subset, ids in dataset.subsets.items()},
             "origin": descriptor.derivation.dataset if descriptor.derivation else name,
             "is_open": descriptor.use == "open",
+            "groups": dataset.groups or None,
         }
     return found
 

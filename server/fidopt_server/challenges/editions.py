@@ -1,21 +1,24 @@
 """A phase's editions: the files that make one, its checks, and what keeps the phase from scoring with it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import FILE_SETTINGS, FileRole, PhaseSettings
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import SCORER_VERSION
+from fidopt.contracts.evaluation import Evaluation
+from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.uploads import UploadKind
+from fidopt.contracts.versions import SCORER_VERSION, corrections_since, is_later_scorer
 from fidopt.pipeline.trials import order_problems, path_problems
 from fidopt_server.accounts.audit import audit
 from fidopt_server.challenges.imports import CHECK_SECONDS, find_import, hidden_source
+from fidopt_server.challenges.next_step import Hindrance, Parts
 from fidopt_server.database.tables import (
     UNFINISHED,
     Account,
+    CaseSetVersion,
     Edition,
     EditionState,
     Job,
@@ -37,13 +40,6 @@ _NOUNS = {"cases": "cases", "evaluator": "evaluator", "truth": "ground truth", "
 VERIFY_FILE = "verify-file"
 
 CHECK_EDITION = "check-edition"
-
-
-@dataclass(frozen=True)
-class Hindrance:
-    text: str
-    passing: bool = False
-    """The server is working on it. Otherwise an organiser must act."""
 
 
 def phase_files(session: Session, phase: Phase) -> dict[FileRole, PhaseFile]:
@@ -82,8 +78,8 @@ def edition_hindrances(session: Session, phase: Phase, edition: Edition) -> Iter
         yield Hindrance("Scoring trial submissions.", passing=True)
     elif edition.state is EditionState.FAILED:
         yield Hindrance(edition.problem)
-    elif edition.scorer_version not in (None, SCORER_VERSION):
-        yield Hindrance("This fidopt scores otherwise than the one that made the board. Switch to the rescored board.")
+    elif edition.scorer_version and is_later_scorer(edition.scorer_version):
+        yield Hindrance(f"A later fidopt, with scorer {edition.scorer_version}, made the board. Upgrade this server.")
     elif settings.accepts != "predictions" and edition.case_set_id is None:
         yield Hindrance("Algorithms need cases, and the board's edition has none. Switch to the new edition.")
     else:
@@ -101,8 +97,19 @@ def scoring_problems(session: Session, settings: PhaseSettings, edition: Edition
     scoring = settings.scoring or edition.default_scoring
     if scoring is None:
         return ["scoring.score: give the title and the path of the score that your evaluator writes."]
-    paths = path_problems(scoring, examples_of(session, edition, with_results=with_results))
+    examples = examples_of(session, edition, with_results=with_results)
+    paths = path_problems(_without_later_metrics(scoring, edition), examples)
     return paths or order_problems(scoring, edition.trials, built_in=edition.evaluator_upload_id is None)
+
+
+def _without_later_metrics(scoring: Scoring, edition: Edition) -> Scoring:
+    """Our evaluator gives them now, though the edition's trials and first results lack them. They may be shown."""
+    if not (edition.first_scoring and (today := edition.default_scoring)):
+        return scoring
+    first = Scoring.model_validate(edition.first_scoring)
+    later = {column.path for column in today.columns} - {column.path for column in first.columns}
+    kept = [column for column in scoring.extra_columns if not (column.exclude_from_ranking and column.path in later)]
+    return scoring.model_copy(update={"extra_columns": tuple(kept)})
 
 
 def gpu_problems(session: Session, settings: PhaseSettings) -> list[str]:
@@ -170,6 +177,50 @@ def verify_file(session: Session, file: PhaseFile) -> None:
 
 def next_edition(session: Session, phase: Phase) -> Edition | None:
     return session.get(Edition, phase.next_edition_id) if phase.next_edition_id else None
+
+
+def create_edition(session: Session, phase: Phase, parts: Parts, sample_upload_id: str | None) -> Edition:
+    edition = Edition(phase_id=phase.id, sample_upload_id=sample_upload_id, **vars(parts))
+    if parts.evaluator_upload_id is None:
+        scoring = session.get_one(CaseSetVersion, parts.case_set_id).scoring
+        edition.scorer_version = SCORER_VERSION
+        edition.first_scoring = scoring.model_dump(mode="json") if scoring else None
+    session.add(edition)
+    check_edition(session, phase, edition)
+    return edition
+
+
+def describe_corrections(edition: Edition) -> str:
+    """What has been corrected since its scorer, in sentences."""
+    document = edition.case_set and edition.case_set.evaluation
+    if not (edition.scorer_version and document):
+        return ""
+    corrections = corrections_since(edition.scorer_version, Evaluation.model_validate(document))
+    return " ".join(f"Scorer {each.version}: {each.what}" for each in corrections if not each.reading_only)
+
+
+def corrected_edition(session: Session, edition: Edition) -> Edition:
+    """The edition under which today's scorer records what was meant for this one. The phase is locked."""
+    while edition.is_outdated:
+        later = session.scalar(select(Edition).filter_by(corrects_id=edition.id))
+        if later is None:
+            same = ("phase_id", "case_set_id", "first_scoring", "trials")
+            later = Edition(
+                corrects_id=edition.id,
+                scorer_version=SCORER_VERSION,
+                state=EditionState.READY,
+                **{column: getattr(edition, column) for column in same},
+            )
+            session.add(later)
+            session.flush()
+        edition = later
+    return edition
+
+
+def corrections_of(session: Session, edition_id: int | None) -> list[int]:
+    """The editions that repeat this one with a corrected scorer, the oldest first."""
+    later = session.scalar(select(Edition.id).filter_by(corrects_id=edition_id)) if edition_id else None
+    return [later, *corrections_of(session, later)] if later else []
 
 
 def check_edition(session: Session, phase: Phase, edition: Edition) -> None:

@@ -5,7 +5,9 @@ import json
 
 from sqlalchemy.orm import Session
 
+from fidopt.contracts.versions import descriptor_for_checksum
 from fidopt.corpus.built import BuiltDataset
+from fidopt.corpus.splits import independent_subsets
 from fidopt_server.database.base import Document
 from fidopt_server.database.tables import CaseImport, EditionState, KnownDataset, Phase, PhaseFile
 from fidopt_server.queue.jobs import enqueue, enqueue_for_server
@@ -18,7 +20,14 @@ CHECK_SECONDS = 6 * 3600
 
 def dataset_checksum(dataset: BuiltDataset) -> str:
     """The descriptor counts too, since it holds the subsets, the patients and the scoring settings."""
-    return _digest({"cases": dataset.checksum, "descriptor": dataset.descriptor.model_dump(mode="json")})
+    content: Document = {"cases": dataset.checksum, "descriptor": descriptor_for_checksum(dataset.descriptor)}
+    # In fidopt 0.1 the descriptor decided the subsets. They count only where they are not those, so its checksums hold.
+    if (
+        dataset.subsets
+        and not independent_subsets(dataset.descriptor, dataset.patients).items() <= dataset.subsets.items()
+    ):
+        content["subsets"] = dataset.subsets
+    return _digest(content)
 
 
 def hidden_source(session: Session, phase: Phase) -> Document | None:

@@ -1,9 +1,11 @@
 """The file store: a folder by default, S3 for several machines. A key is written once and never changed."""
 
+import io
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import obstore
 from obstore.store import LocalStore, S3Store
@@ -33,6 +35,10 @@ class Files:
     def stream(self, key: str) -> Iterator[bytes]:
         return (bytes(block) for block in obstore.get(self.store, key).stream(_BLOCK_BYTES))
 
+    def open(self, key: str) -> io.BufferedReader:
+        """For reading a small part of a large file."""
+        return io.BufferedReader(_Reader(obstore.open_reader(self.store, key, buffer_size=1 << 16)))
+
     def keys(self, prefix: str = "") -> Iterator[str]:
         return (entry["path"] for batch in obstore.list(self.store, prefix or None) for entry in batch)
 
@@ -58,6 +64,25 @@ class Files:
             packed.seek(0)
             unpack_folder(packed, folder)
         return folder
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, file: "obstore.ReadableFile") -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        block = self._file.read(len(buffer))
+        buffer[: len(block)] = memoryview(block)
+        return len(block)
 
 
 def _s3(settings: ServerSettings) -> S3Store:

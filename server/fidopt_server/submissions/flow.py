@@ -25,7 +25,7 @@ from fidopt.pipeline.score import EVALUATOR_LIMITS
 from fidopt_server.accounts.accounts import lock_account
 from fidopt_server.accounts.audit import audit
 from fidopt_server.challenges import members
-from fidopt_server.challenges.editions import scoring_under
+from fidopt_server.challenges.editions import corrected_edition, scoring_under
 from fidopt_server.challenges.members import require_participant
 from fidopt_server.challenges.queries import mark_board_stale, team_id_of
 from fidopt_server.database.base import Document, now
@@ -289,14 +289,16 @@ def queue_scoring(session: Session, submission: Submission, edition: Edition | N
 
 def record_result(session: Session, job: Job, metrics: Document) -> None:
     submission = submission_of(session, job)
-    edition_id = int(job.subject) if job.subject else None
-    if session.scalar(select(Result.id).filter_by(submission_id=submission.id, edition_id=edition_id)) is None:
-        session.add(Result(submission_id=submission.id, edition_id=edition_id, metrics=metrics))
     if submission.state is not State.SCORED:
         end_submission(session, submission, State.SCORED)
+    edition_id = None
+    if job.subject:
+        mark_board_stale(session, submission.phase_id)
+        edition_id = corrected_edition(session, session.get_one(Edition, int(job.subject))).id
+    if session.scalar(select(Result.id).filter_by(submission_id=submission.id, edition_id=edition_id)) is None:
+        session.add(Result(submission_id=submission.id, edition_id=edition_id, metrics=metrics))
     if edition_id is None:
         return
-    mark_board_stale(session, submission.phase_id)
     # Read after the lock above, so that an edition that came while it ran is never missed.
     phase = session.get_one(Phase, submission.phase_id, populate_existing=True)
     later = [session.get_one(Edition, each) for each in (phase.edition_id, phase.next_edition_id) if each]
@@ -401,7 +403,11 @@ def can_rescore(session: Session, submission: Submission, edition: Edition) -> b
 def rescore_one(session: Session, submission: Submission, edition: Edition) -> bool:
     scored = exists().where(Result.submission_id == submission.id, Result.edition_id == edition.id)
     under_way = exists().where(Job.submission_id == submission.id, *scoring_under(edition))
-    if not can_rescore(session, submission, edition) or session.scalar(select(scored | under_way)):
+    if (
+        edition.is_outdated
+        or not can_rescore(session, submission, edition)
+        or session.scalar(select(scored | under_way))
+    ):
         return False
     queue_scoring(session, submission, edition)
     return True

@@ -11,6 +11,7 @@ from fidopt.boards.visibility import coarse, public_aggregates
 from fidopt.contracts.results import CaseView, SubmissionView
 from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.submissions import SubmissionSummary
+from fidopt_server.challenges.editions import corrections_of
 from fidopt_server.database.tables import (
     Account,
     CaseRun,
@@ -58,7 +59,11 @@ def own_submissions(
 
 def current_result(session: Session, submission: Submission) -> Result | None:
     edition_id = submission.phase.edition_id if submission.on_hidden_cases else None
-    return session.scalar(select(Result).filter_by(submission_id=submission.id, edition_id=edition_id))
+    # While the board is rescored after a correction of the scorer, a new submission has only a corrected result.
+    for each in (edition_id, *corrections_of(session, edition_id)):
+        if result := session.scalar(select(Result).filter_by(submission_id=submission.id, edition_id=each)):
+            return result
+    return None
 
 
 def view_submission(
@@ -112,7 +117,7 @@ def scoring_of(session: Session, submission: Submission) -> Scoring | None:
     if submission.on_hidden_cases:
         return submission.phase.scoring
     version = session.get(CaseSetVersion, submission.case_set_id)
-    return Scoring.model_validate(version.default_scoring) if version and version.default_scoring else None
+    return version.scoring if version else None
 
 
 def _queue_place(session: Session, submission: Submission) -> int | None:

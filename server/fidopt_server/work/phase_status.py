@@ -12,7 +12,6 @@ from fidopt.pipeline.trials import ties_with_nothing
 from fidopt_server.boards.building import preview_edition
 from fidopt_server.challenges.baselines import current_baselines
 from fidopt_server.challenges.editions import (
-    Hindrance,
     edition_hindrances,
     examples_of,
     gpu_problems,
@@ -24,6 +23,7 @@ from fidopt_server.challenges.editions import (
     scoring_problems,
 )
 from fidopt_server.challenges.imports import find_import, hidden_source, try_out_source
+from fidopt_server.challenges.next_step import Hindrance
 from fidopt_server.challenges.queries import phases_of
 from fidopt_server.database.tables import (
     CaseImport,

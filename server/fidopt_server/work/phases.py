@@ -3,23 +3,28 @@
 import logging
 import time
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import BENCHMARK
-from fidopt.contracts.evaluation import SCORER_VERSION
+from fidopt.contracts.quotas import Budget
 from fidopt_server.accounts.audit import audit
 from fidopt_server.challenges.baselines import current_baselines, needs_atlases, takes_atlases
+from fidopt_server.challenges.case_sets import keep_evaluation
 from fidopt_server.challenges.datasets import lock_benchmark, watch_corpus
 from fidopt_server.challenges.editions import (
     check_edition,
+    corrected_edition,
+    corrections_of,
+    create_edition,
+    describe_corrections,
     edition_hindrances,
     gpu_problems,
     has_entries,
-    is_rescored,
     missing_parts,
     next_edition,
     phase_files,
+    rescoring_left,
     switch_edition,
 )
 from fidopt_server.challenges.imports import (
@@ -30,10 +35,22 @@ from fidopt_server.challenges.imports import (
     start_import,
     try_out_source,
 )
+from fidopt_server.challenges.next_step import EditionFacts, Parts, PhaseFacts, Step, next_step, outcome_of
 from fidopt_server.challenges.queries import lock_phase, mark_board_stale
-from fidopt_server.database.tables import CaseImport, Edition, EditionState, Form, Phase, Purpose, Result, Submission
+from fidopt_server.database.tables import (
+    CaseImport,
+    Edition,
+    EditionState,
+    Form,
+    Grant,
+    KnownDataset,
+    Phase,
+    Purpose,
+    Result,
+    Submission,
+)
 from fidopt_server.site import Site
-from fidopt_server.submissions.flow import cancel_submission, rescore, start_submission
+from fidopt_server.submissions.flow import can_rescore, cancel_submission, rescore, start_submission
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +66,14 @@ def tend_phases(site: Site) -> None:
 
 
 def _tend(site: Site, phase_id: int) -> None:
+    with site.reading() as session:
+        editions = _editions(session, session.get_one(Phase, phase_id))
+    for edition in editions:
+        keep_evaluation(site, edition.case_set)
     # Submissions are locked before their phase, so what touches them stays outside the phase's lock.
     with site.writing() as session:
         phase = session.get_one(Phase, phase_id)
-        for edition in filter(None, (phase.edition, next_edition(session, phase))):
+        for edition in _editions(session, phase):
             if edition.state is EditionState.READY and not edition.rescored and not phase.frozen_at:
                 rescore(session, edition)
                 edition.rescored = True
@@ -64,76 +85,91 @@ def _tend(site: Site, phase_id: int) -> None:
             enter_baselines(session, session.get_one(Phase, phase_id))
 
 
+def _editions(session: Session, phase: Phase) -> list[Edition]:
+    return list(filter(None, (phase.edition, next_edition(session, phase))))
+
+
 def _advance(session: Session, phase: Phase) -> bool:
     """Says whether the phase can score."""
     cases = request_import(session, hidden_source(session, phase))
     phase.import_id = cases.id if cases else None
-    missing = list(missing_parts(session, phase))
-    if missing or phase.frozen_at:
-        phase.next_edition_id = None
-    else:
-        _ask_for_edition(session, phase, cases)
-    coming = next_edition(session, phase)
-    if coming and _switches_by_itself(session, phase, coming):
-        switch_edition(session, None, phase, coming)
+    while step := next_step(facts := _observe(session, phase, cases)):
+        _take(session, phase, step, facts)
     try_outs = request_import(session, try_out_source(session, phase))
     atlases = request_import(session, development_source(session, phase)) if needs_atlases(phase) else None
     phase.try_out_case_set_id = try_outs.case_set_id if try_outs else None
-
-    hindrances = list(edition_hindrances(session, phase, phase.edition)) if phase.edition else []
-    lacks_gpu = phase.settings.open and not phase.is_open and bool(gpu_problems(session, phase.settings))
-    can_score = phase.edition is not None and not lacks_gpu and not phase.frozen_at and not hindrances
-    # A new sample for the edition in use is no reason to close.
-    if not (phase.is_open and phase.settings.open and hindrances and all(each.passing for each in hindrances)):
-        _set_open(session, phase, can_score and phase.settings.open)
     is_importing = any(each and each.state is EditionState.CHECKING for each in (try_outs, atlases))
-    is_waiting = lacks_gpu or is_importing or any(each.passing for each in missing + hindrances)
-    phase.settled = not (is_waiting or _is_rescoring(session, phase))
-    return can_score
+    outcome = outcome_of(facts)
+    if phase.is_open != outcome.is_open:
+        phase.is_open = outcome.is_open
+        audit(session, phase.challenge_id, None, f"{phase.slug}: {'opened' if phase.is_open else 'closed'}.")
+    phase.settled = outcome.is_settled and not is_importing
+    return outcome.can_score
 
 
-def _is_rescoring(session: Session, phase: Phase) -> bool:
-    live, coming = phase.edition, next_edition(session, phase)
-    if live and live.state is EditionState.READY and not live.rescored and not phase.frozen_at:
-        return True
-    # A worker may have finished it since the choice to switch was made, so only a choice left to people is final.
-    is_decided = coming and is_rescored(session, coming) and not _switches_by_itself(session, phase, coming)
-    return bool(coming and coming.state is not EditionState.FAILED and not is_decided)
+def _observe(session: Session, phase: Phase, cases: CaseImport | None) -> PhaseFacts:
+    def facts_of(edition: Edition | None) -> EditionFacts | None:
+        if edition is None:
+            return None
+        return EditionFacts(
+            parts=Parts(edition.case_set_id, edition.evaluator_upload_id, edition.truth_upload_id),
+            sample=edition.sample_upload_id,
+            state=edition.state,
+            is_outdated=edition.is_outdated,
+            corrects_live=edition.id in corrections_of(session, phase.edition_id),
+            rescoring_queued=edition.rescored,
+            rescoring_left=rescoring_left(session, edition),
+            hindrances=tuple(edition_hindrances(session, phase, edition)),
+        )
 
-
-def _set_open(session: Session, phase: Phase, is_open: bool) -> None:
-    if phase.is_open != is_open:
-        phase.is_open = is_open
-        audit(session, phase.challenge_id, None, f"{phase.slug}: {'opened' if is_open else 'closed'}.")
-
-
-def _ask_for_edition(session: Session, phase: Phase, cases: CaseImport | None) -> None:
     uploads = {role: file.upload_id for role, file in phase_files(session, phase).items()}
-    parts = {
-        "case_set_id": cases.case_set_id if cases else None,
-        "evaluator_upload_id": uploads.get("evaluator"),
-        "truth_upload_id": uploads.get("truth"),
-        "scorer_version": None if "evaluator" in uploads else SCORER_VERSION,
-    }
-    candidates = filter(None, (phase.edition, next_edition(session, phase)))
-    edition = next((each for each in candidates if all(getattr(each, key) == parts[key] for key in parts)), None)
-    if edition is None:
-        edition = Edition(phase_id=phase.id, sample_upload_id=uploads.get("sample"), **parts)
-        session.add(edition)
-        check_edition(session, phase, edition)
-    elif edition.sample_upload_id != uploads.get("sample") and edition.state is not EditionState.CHECKING:
-        edition.sample_upload_id = uploads.get("sample")
-        check_edition(session, phase, edition)
-    phase.next_edition_id = None if edition.id == phase.edition_id else edition.id
+    settings = phase.settings
+    return PhaseFacts(
+        wanted=Parts(cases.case_set_id if cases else None, uploads.get("evaluator"), uploads.get("truth")),
+        sample=uploads.get("sample"),
+        missing=tuple(missing_parts(session, phase)),
+        live=facts_of(phase.edition),
+        coming=facts_of(next_edition(session, phase)),
+        is_frozen=phase.frozen_at is not None,
+        asks_organiser=not phase.challenge.is_benchmark and has_entries(session, phase),
+        should_open=settings.open,
+        is_open=phase.is_open,
+        lacks_gpu=settings.open and not phase.is_open and bool(gpu_problems(session, settings)),
+    )
 
 
-def _switches_by_itself(session: Session, phase: Phase, coming: Edition) -> bool:
-    """An organiser decides whenever a participant's rank could change. `benchmark` has nobody to ask."""
-    if phase.edition is None:
-        return coming.state is EditionState.READY
-    if not is_rescored(session, coming) or any(edition_hindrances(session, phase, coming)):
-        return False
-    return phase.challenge.is_benchmark or not has_entries(session, phase)
+def _take(session: Session, phase: Phase, step: Step, facts: PhaseFacts) -> None:
+    live, coming = phase.edition, next_edition(session, phase)
+    match step:
+        case Step.DROP_COMING:
+            phase.next_edition_id = None
+        case Step.CREATE:
+            phase.next_edition_id = create_edition(session, phase, facts.wanted, facts.sample).id
+        case Step.CORRECT if live:
+            coming = corrected_edition(session, live)
+            phase.next_edition_id, coming.rescored = coming.id, False
+            audit(session, phase.challenge_id, None, f"{phase.slug}: rescoring. {describe_corrections(live)}")
+        case Step.TRY_SAMPLE if edition := coming or live:
+            edition.sample_upload_id = facts.sample
+            check_edition(session, phase, edition)
+        case Step.SWITCH if coming:
+            if live and live.is_outdated:
+                _grant_resubmissions(session, live, coming)
+            switch_edition(session, None, phase, coming)
+
+
+def _grant_resubmissions(session: Session, outdated: Edition, corrected: Edition) -> None:
+    """A slot beyond the quota for each entry that loses its rank because its outputs were not kept."""
+
+    def scored_with(edition: Edition) -> ColumnElement[bool]:
+        return Submission.id.in_(select(Result.submission_id).filter_by(edition_id=edition.id))
+
+    left_behind = select(Submission).where(scored_with(outdated), ~scored_with(corrected))
+    for entry in session.scalars(left_behind.filter_by(purpose=Purpose.SCORED)).all():
+        if not can_rescore(session, entry, corrected):
+            holder = {"team_id": entry.team_id} if entry.team_id else {"account_id": entry.account_id}
+            reason = f"The scorer was corrected, and {entry.name} could not be rescored. Submit it again."
+            session.add(Grant(phase_id=entry.phase_id, budget=Budget.SCORED, count=1, reason=reason, **holder))
 
 
 def enter_baselines(session: Session, phase: Phase) -> None:
@@ -171,6 +207,9 @@ def start_challenges(site: Site) -> None:
     with site.writing() as session:
         lock_benchmark(session)
         session.execute(update(Phase).values(settled=False))
+        # After an upgrade, boards gain the new columns, and the same files of the corpus may say more.
+        session.execute(update(Phase).filter_by(frozen_at=None).values(board_revision=Phase.board_revision + 1))
+        session.execute(update(KnownDataset).values(stamp="unread"))
         for request in session.scalars(select(CaseImport).where(CaseImport.state == EditionState.FAILED)).all():
             if "upload" not in request.source:
                 start_import(session, request)

@@ -13,10 +13,10 @@ from fidopt.contracts.challenges import PhaseSettings
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.documents import read_document
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.evaluation import SCORER_VERSION
 from fidopt.contracts.methods import ChosenMethod, find_method
 from fidopt.contracts.runs import Cause, Failure, Outcome
 from fidopt.contracts.slices import SLICES_FILE, CaseSlices, Slices
+from fidopt.contracts.versions import SCORER_VERSION, is_later_scorer
 from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
 from fidopt.pipeline.cases import Cases
@@ -26,6 +26,7 @@ from fidopt.pipeline.run import run_case
 from fidopt.pipeline.score import EvaluatorFailed, evaluate, evaluate_predictions, render_cases
 from fidopt.sandbox.base import Program
 from fidopt_server.boards.pictures import cases_of_result
+from fidopt_server.challenges.case_sets import keep_evaluation
 from fidopt_server.database.base import Document
 from fidopt_server.database.tables import (
     CaseRun,
@@ -184,9 +185,10 @@ def score_outputs(
         return evaluate(
             attempt.sandbox, cases, outputs, folder, outcomes=outcomes, **_own_evaluator(attempt, edition, settings)
         )
-    if edition.scorer_version not in (None, SCORER_VERSION):
+    keep_evaluation(attempt.site, edition.case_set, cases.evaluation)
+    if edition.scorer_version and is_later_scorer(edition.scorer_version):
         versions = f"This worker has scorer {SCORER_VERSION}, and the board was made with {edition.scorer_version}."
-        raise JobFailed(Fault.ORGANISER, f"{versions} Rescore the phase, with every worker on one release.")
+        raise JobFailed(Fault.ORGANISER, f"{versions} Upgrade every worker, then try again.")
     return _our_scores(attempt, cases, outputs, outcomes, folder)
 
 

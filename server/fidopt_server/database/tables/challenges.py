@@ -7,8 +7,11 @@ from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from fidopt.contracts.challenges import BENCHMARK, ChallengeSettings, CombinedBoard, PhaseSettings
+from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.tasks import Task
+from fidopt.contracts.versions import SCORER_VERSION, comparable_version, is_later_scorer, with_later_metrics
+from fidopt.tasks import default_scoring
 from fidopt_server.database.base import Document, Table, new_id, now
 
 
@@ -35,8 +38,17 @@ class CaseSetVersion(Table):
     """For each case's id, the one that participants may know."""
     descriptor: Mapped[Document | None] = mapped_column(deferred=True)
     default_scoring: Mapped[Document | None]
-    """The columns that our evaluator gives for these cases."""
+    """Our evaluator's columns when the cases were imported. They serve only while `evaluation` is None."""
+    evaluation: Mapped[Document | None]
+    """Its `evaluation.yml`, with one case of each kind. In a set that fidopt 0.1 stored, it is filled in later."""
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+    @property
+    def scoring(self) -> Scoring | None:
+        """The columns that our evaluator gives for these cases today."""
+        if self.evaluation:
+            return default_scoring(Evaluation.model_validate(self.evaluation))
+        return Scoring.model_validate(self.default_scoring) if self.default_scoring else None
 
 
 class PackedCases(Table):
@@ -94,6 +106,8 @@ class KnownDataset(Table):
     """The dataset that its images come from, by default itself."""
     is_open: Mapped[bool]
     """Whether its licence is."""
+    groups: Mapped[Document | None] = mapped_column(deferred=True)
+    """For each column to show boards by, each test case's value. A change of it rescores nothing."""
 
 
 class DatasetGrant(Table):
@@ -188,6 +202,11 @@ class Edition(Table):
     """None for our evaluator."""
     truth_upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"))
     scorer_version: Mapped[str | None]
+    """Ours when the edition was made. Later versions score with it too, until a correction applies to its cases."""
+    corrects_id: Mapped[int | None] = mapped_column(index=True, unique=True)
+    """The edition that this one repeats with a corrected scorer."""
+    first_scoring: Mapped[Document | None]
+    """Our evaluator's columns when the edition was made. They decide its ranks for good."""
     state: Mapped[EditionState] = mapped_column(default=EditionState.CHECKING)
     problem: Mapped[str] = mapped_column(default="")
     sample_upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"))
@@ -202,8 +221,19 @@ class Edition(Table):
     @property
     def default_scoring(self) -> Scoring | None:
         """Our evaluator's columns, when it is the one that scores."""
-        default = self.evaluator_upload_id is None and self.case_set and self.case_set.default_scoring
-        return Scoring.model_validate(default) if default else None
+        today = self.case_set.scoring if self.case_set and self.evaluator_upload_id is None else None
+        if today and self.first_scoring:
+            return with_later_metrics(Scoring.model_validate(self.first_scoring), today)
+        return today
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether our scorer has since been corrected in a way that can change its scores."""
+        made_with, document = self.scorer_version, self.case_set and self.case_set.evaluation
+        if made_with in (None, SCORER_VERSION) or not document or is_later_scorer(str(made_with)):
+            return False
+        evaluation = Evaluation.model_validate(document)
+        return comparable_version(str(made_with), evaluation) != comparable_version(SCORER_VERSION, evaluation)
 
 
 class Phase(Table):
