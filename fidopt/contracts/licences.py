@@ -1,6 +1,6 @@
 """What an SPDX licence expression allows: a dataset's use, and a method's place on a leaderboard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, Literal
 
@@ -35,6 +35,14 @@ def dataset_use(spdx: str) -> Use:
 @cache
 def method_standing(spdx: str | None) -> Standing:
     return _STANDINGS[_worst_part(spdx, _method_grade)] if spdx and spdx.strip() else "refused"
+
+
+def why_unranked(variant: str | None, licences: Iterable[str | None]) -> str | None:
+    """Why an entry is shown but not ranked: it is a variant of a method, or one of its licences is not open."""
+    if variant:
+        return f"a variant ({variant})"
+    closed = [licence for licence in licences if method_standing(licence) != "ranked"]
+    return f"its licence ({closed[0] or 'none'}) is not among the open ones" if closed else None
 
 
 def _among(key: str, licences: tuple[str, ...]) -> bool:

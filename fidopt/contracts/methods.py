@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from fidopt.contracts.documents import Contract, read_document, suggest
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.licences import method_standing
+from fidopt.contracts.licences import method_standing, why_unranked
 from fidopt.contracts.locations import search_path
 from fidopt.contracts.tasks import Channel, Modality, Task
 
@@ -170,10 +170,7 @@ class ChosenMethod:
 
     @property
     def unranked_reason(self) -> str | None:
-        if self.variant:
-            return f"a variant ({self.method.variant} {self.variant})"
-        apart = [licence for licence in self.method.licences if method_standing(licence) != "ranked"]
-        return f"its licence ({apart[0] or 'none'}) is not among the open ones" if apart else None
+        return why_unranked(self.variant and f"{self.method.variant} {self.variant}", self.method.licences)
 
 
 def licence_refusal(method: Method) -> str | None:

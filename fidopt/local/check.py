@@ -18,12 +18,12 @@ from fidopt.corpus.built import BuiltDataset, built_names, open_dataset
 from fidopt.local.score import export
 from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
-from fidopt.pipeline.atlases import write_atlases
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import scratch_folder
 from fidopt.pipeline.run import run_case
 from fidopt.pipeline.score import evaluate
 from fidopt.pipeline.simulated import likeness_of, simulate_task, write_cases
+from fidopt.pipeline.stage import with_atlases
 from fidopt.pipeline.trials import write_outputs
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
@@ -204,8 +204,7 @@ def _with_atlases(trial: Trial, method: Method, dataset: BuiltDataset | None) ->
     else:
         # The first is the case that is run, which is never among its own atlases.
         development = simulate_task(_likeness(method.task, method), trial.new_folder(), 1 + _SIMULATED_ATLASES)
-    atlases = write_atlases(development, trial.new_folder())
-    return replace(trial, algorithm=replace(trial.algorithm, atlases=atlases))
+    return replace(trial, algorithm=with_atlases(trial.algorithm, development, trial.new_folder()))
 
 
 def _log_ending(folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """Runs an organiser's evaluator as a server would, and holds a phase's columns against what it writes."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,7 +21,13 @@ from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import scratch_folder, unpack_upload
 from fidopt.pipeline.own_cases import import_cases
 from fidopt.pipeline.score import EvaluatorFailed, evaluate, evaluate_predictions
-from fidopt.pipeline.trials import number_paths, order_problems, path_problems, reference_outputs, sample_outputs
+from fidopt.pipeline.trials import (
+    number_paths,
+    order_problems,
+    path_problems,
+    sample_outputs,
+    try_references,
+)
 from fidopt.sandbox.base import Program, Sandbox
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt.sandbox.processes import ProcessSandbox
@@ -81,17 +88,15 @@ def _score(trial: _Trial) -> dict[str, Any]:
     sample = _file(trial, "sample")
     if sample and phase.accepts == "predictions":
         return {"sample": evaluate_predictions(trial.sandbox, trial.evaluator, sample, run, **options)}
-    if sample and cases:
-        submissions = {"sample": sample_outputs(ProcessSandbox(None), cases, sample, trial.scratch / "accepted")}
-    elif cases and cases.interface.task:
-        submissions = {kind: reference_outputs(cases, kind, trial.scratch / kind) for kind in ("perfect", "nothing")}
-    else:
+    if cases is None or not (sample or cases.interface.task):
         raise Refusal(f'The phase {phase.slug} has nothing to score. Give it "evaluator.sample", and its cases.')
-    trials = {}
-    for name, outputs in submissions.items():
-        shutil.rmtree(run, ignore_errors=True)
-        trials[name] = evaluate(trial.sandbox, cases, outputs, run, evaluator=trial.evaluator, **options)
-    return trials
+
+    def score(outputs: Mapping[str, Path], folder: Path) -> dict[str, Any]:
+        return evaluate(trial.sandbox, cases, outputs, folder, evaluator=trial.evaluator, **options)
+
+    if sample:
+        return {"sample": score(sample_outputs(ProcessSandbox(None), cases, sample, trial.scratch / "accepted"), run)}
+    return try_references(cases, score, trial.scratch, built_in=False)
 
 
 def _cases(trial: _Trial) -> Cases | None:

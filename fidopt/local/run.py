@@ -18,17 +18,18 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import ChosenMethod
 from fidopt.contracts.runs import Limits, Outcome
 from fidopt.contracts.tasks import case_file_name
+from fidopt.contracts.text import Progress
+from fidopt.contracts.versions import case_set_for_checksum
 from fidopt.corpus.built import BuiltDataset, dataset_folder, open_dataset
 from fidopt.corpus.export import case_set_of
 from fidopt.local.results import Result, describe_hardware, kept_folder, machine_name, rows_path
-from fidopt.local.score import Progress, export, score_outputs
+from fidopt.local.score import export, score_and_record
 from fidopt.pipeline.algorithms import Algorithm, prepare_method
-from fidopt.pipeline.atlases import write_atlases
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import checksum_of, files_under, scratch_folder
 from fidopt.pipeline.method_folders import method_checksum
 from fidopt.pipeline.run import run_staged
-from fidopt.pipeline.stage import stage_case
+from fidopt.pipeline.stage import stage_case, with_atlases
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
 
@@ -156,7 +157,7 @@ def run_dataset(chosen: ChosenMethod, dataset: BuiltDataset, options: RunOptions
         } | conditions.model_dump(include={"method_checksum", "settings", "atlas_checksum", "runtime"})
         outputs = {case_id: run.kept_case(case_id) / "output" for case_id in runs}
         outcomes = {case_id: kept.outcome for case_id, kept in runs.items()}
-        return score_outputs(
+        return score_and_record(
             sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, options.progress, options.gpu
         )
 
@@ -242,7 +243,7 @@ def _inputs_checksum(run: _Run, case_id: str) -> str:
         content = "".join(
             socket.slug + checksum_of(path, files_under(path)) for socket, path in run.cases.inputs(case_id)
         )
-    return hashlib.sha256(f"{case_set.model_dump_json(include={'description'})}{content}".encode()).hexdigest()
+    return hashlib.sha256(f"{case_set_for_checksum(case_set, 'description')}{content}".encode()).hexdigest()
 
 
 def _prepare(run: _Run) -> Algorithm:
@@ -255,7 +256,7 @@ def _prepare(run: _Run) -> Algorithm:
     if run.development is None:
         return algorithm
     development = export(run.development, run.scratch / "development")
-    return replace(algorithm, atlases=write_atlases(development, run.scratch / "atlases"))
+    return with_atlases(algorithm, development, run.scratch / "atlases")
 
 
 def _staged_ahead(

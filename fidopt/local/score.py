@@ -1,38 +1,41 @@
-"""From outputs to a rows file: the end of `fidopt run`, and all of `fidopt score`."""
+"""From outputs to a results file: the end of `fidopt run`, and all of `fidopt score`."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from fidopt.contracts.acceptance import ZFP_FIELD
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import TERMINOLOGY_FILE
-from fidopt.contracts.licences import method_standing
+from fidopt.contracts.licences import method_standing, why_unranked
 from fidopt.contracts.locations import cache_folder
 from fidopt.contracts.methods import NAME_PATTERN
 from fidopt.contracts.rows import Provenance, Rows
 from fidopt.contracts.runs import Failure, Outcome
+from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.export import export_cases
 from fidopt.local.results import SUBMITTED, Result, rows_path, write_result
+from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import scratch_folder
-from fidopt.pipeline.predictions import find_predictions, find_terminology, lay_out_predictions
-from fidopt.pipeline.score import evaluate
+from fidopt.pipeline.predictions import prediction_outputs
+from fidopt.pipeline.score import built_in_scores
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
-
-Progress = Callable[[str], None]
+from fidopt.tasks import task_of
 
 
 def export(dataset: BuiltDataset, folder: Path, only: Sequence[str] | None = None) -> Cases:
     return Cases(folder, export_cases(dataset, folder, only=only))
 
 
-def score_outputs(
+def score_and_record(
     sandbox: Sandbox,
     dataset: BuiltDataset,
     cases: Cases,
@@ -44,31 +47,15 @@ def score_outputs(
     progress: Progress,
     gpu: str | None = None,
 ) -> Result:
-    geometry, segmenter = None, None
-    if cases.evaluation.geometry:
-        from fidopt.pipeline.geometry import geometry_method, segment_both
-
-        segmenter = geometry_method()
-        whole = {case_id: output for case_id, output in outputs.items() if any(output.iterdir())}
-        geometry = segment_both(
-            sandbox,
-            segmenter,
-            cases,
-            whole,
-            scratch / "geometry",
-            gpu=gpu,
-            remembered=cache_folder() / "geometry",
-            progress=progress,
-        )
-    progress(f"Scoring {len(cases.ids)} case{'s' * (len(cases.ids) != 1)}.")
-    metrics = evaluate(sandbox, cases, outputs, scratch / "evaluation", outcomes=outcomes, geometry=geometry)
+    options: dict[str, Any] = {"outcomes": outcomes, "gpu": gpu, "remembered": cache_folder() / "geometry"}
+    metrics, segmenter = built_in_scores(sandbox, cases, outputs, scratch / "scoring", progress=progress, **options)
     record = Provenance(
         **provenance,
         dataset=dataset.name,
         task=cases.evaluation.task,
         split=dataset.split,
         data_checksum=cases.case_set.checksum,
-        geometry_method=segmenter if geometry else None,
+        geometry_method=segmenter,
         scored_at=datetime.now(UTC).replace(microsecond=0),
         fidopt=metadata.version("fidopt"),
         scorer=cases.evaluation.scorer,
@@ -83,7 +70,7 @@ def score_predictions(
     *,
     voxels: bool = False,
     licence: str | None = None,
-    progress: Progress = lambda line: None,
+    progress: Progress = silently,
 ) -> Result:
     """`source` is a folder with a file for each case, or a ZIP archive of one."""
     provenance = {
@@ -92,43 +79,34 @@ def score_predictions(
         "licence": licence,
         "unranked_reason": _why_unranked(name, licence),
     }
-    task = dataset.descriptor.task
     with scratch_folder() as scratch:
-        if source.suffix.casefold() == ".zip" and source.is_file():
-            from fidopt.pipeline.prediction_files import unpack_zip
-
-            unpack_zip(source, source := scratch / source.name)
-        files = find_predictions(source, [case.id for case in dataset.cases], task, voxels)
-        sandbox = choose_sandbox()
         cases = export(dataset, scratch / "truth")
-        terminology = find_terminology(files) or dataset_terminology(cases, scratch)
-        outputs = lay_out_predictions(files, task, terminology, scratch / "predictions")
-        outcomes: dict[str, Outcome] = {}
-        if voxels or any(file.is_dir() for file in files.values()):
-            from fidopt.pipeline.accept import accept_outputs
-
+        outputs = prediction_outputs(source, cases, scratch / "predictions", voxels=voxels)
+        _add_missing_terminology(cases, outputs, scratch)
+        sandbox, outcomes = choose_sandbox(), dict[str, Outcome]()
+        if voxels or any((output / ZFP_FIELD).exists() for output in outputs.values()):
             accepted = accept_outputs(sandbox, cases, outputs, scratch / "acceptance", voxels=voxels)
             outputs = {case_id: item for case_id, item in accepted.items() if isinstance(item, Path)}
             outcomes = {
                 case_id: Outcome(failure=item) for case_id, item in accepted.items() if isinstance(item, Failure)
             }
         path = rows_path(SUBMITTED, name, dataset.name)
-        return score_outputs(sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, progress)
+        return score_and_record(sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, progress)
 
 
-def dataset_terminology(cases: Cases, folder: Path) -> Path:
+def _add_missing_terminology(cases: Cases, outputs: Mapping[str, Path], scratch: Path) -> None:
     """Label maps that come without a terminology use the dataset's ids."""
-    write_document(folder / TERMINOLOGY_FILE, cases.evaluation.labels)
-    return folder / TERMINOLOGY_FILE
+    if task_of(cases.evaluation.task).writes_terminology:
+        write_document(scratch / TERMINOLOGY_FILE, cases.evaluation.labels)
+        for output in outputs.values():
+            if not (output / TERMINOLOGY_FILE).exists():
+                link_or_copy(scratch / TERMINOLOGY_FILE, output / TERMINOLOGY_FILE)
 
 
 def _why_unranked(name: str, licence: str | None) -> str | None:
     parts = name.split("@", 1)
     if len(name) > 128 or not all(re.fullmatch(NAME_PATTERN, part) for part in parts):
         raise Refusal(f'"{name}" cannot name an entry. Use letters, digits, "_", "." and "-", such as my_method.')
-    standing = "ranked" if licence is None else method_standing(licence)
-    if standing == "refused":
+    if licence is not None and method_standing(licence) == "refused":
         raise Refusal(f'A method with no licence ("{licence}") is not scored. Give an SPDX identifier, such as MIT.')
-    if parts[1:]:
-        return f"a variant ({parts[1]})"
-    return None if standing == "ranked" else f"its licence ({licence}) is not among the open ones"
+    return why_unranked(parts[1] if parts[1:] else None, [] if licence is None else [licence])

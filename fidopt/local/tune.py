@@ -11,10 +11,10 @@ from fidopt.contracts.applicability import why_not_applicable
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import NAME_PATTERN, ChosenMethod
+from fidopt.contracts.text import Progress
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.catalogue import load_families
 from fidopt.local.run import RunOptions, Trial, open_development, run_dataset
-from fidopt.local.score import Progress
 from fidopt.tasks import default_scoring
 
 

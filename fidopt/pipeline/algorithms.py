@@ -1,6 +1,7 @@
 """What runs on a case: an installed catalogue method, or a user's image."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,15 @@ from pathlib import Path
 from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import METHOD_LABEL, ChosenMethod, Method
-from fidopt.pipeline.atlases import Atlases
 from fidopt.pipeline.method_folders import ENTRY_POINT, copy_method, set_up_method
 from fidopt.sandbox.base import MethodSource, Program, Sandbox
+
+
+@dataclass(frozen=True)
+class Atlases:
+    folder: Path
+    patients: Mapping[str, str]
+    """Each atlas's patient, by the name of its folder."""
 
 
 @dataclass(frozen=True)

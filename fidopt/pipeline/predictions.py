@@ -11,7 +11,9 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter, link_or_copy
 from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.tasks import Task, case_file_name
+from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import visible_entries
+from fidopt.pipeline.prediction_files import unpack_zip
 from fidopt.tasks import task_of
 
 _NAME = re.compile(
@@ -20,6 +22,22 @@ _NAME = re.compile(
 _LEARN2REG_NAME = re.compile(r"disp(_\d+_\d+){1,2}", re.IGNORECASE)
 _ZFP_SUFFIX = ".zfp.zarr"
 _MOST_SUGGESTIONS = 50
+
+
+def prediction_outputs(
+    source: Path, cases: Cases, folder: Path, *, names: Mapping[str, str] | None = None, voxels: bool = False
+) -> dict[str, Path]:
+    """For each case a folder of outputs, as if an algorithm had written it.
+
+    `source` is a folder of predictions or a ZIP archive of one. `names` are the cases' names in it, if not their ids.
+    """
+    assert cases.interface.task
+    task, names = cases.interface.task, names or dict(zip(cases.ids, cases.ids, strict=True))
+    if source.suffix.casefold() == ".zip" and source.is_file():
+        unpack_zip(source, source := folder / "unpacked" / source.name)
+    found = find_predictions(source, list(names.values()), task, voxels)
+    files = {case_id: found[name] for case_id, name in names.items()}
+    return _lay_out(files, task, find_terminology(found), folder)
 
 
 def find_predictions(folder: Path, case_ids: Sequence[str], task: Task, voxels: bool = False) -> dict[str, Path]:
@@ -78,10 +96,7 @@ def find_terminology(files: Mapping[str, Path]) -> Path | None:
     return next((file for file in visible_entries(folder) if file.name.casefold() == TERMINOLOGY_FILE), None)
 
 
-def lay_out_predictions(
-    files: Mapping[str, Path], task: Task, terminology: Path | None, folder: Path
-) -> dict[str, Path]:
-    """A folder for each case, as if an algorithm had written it."""
+def _lay_out(files: Mapping[str, Path], task: Task, terminology: Path | None, folder: Path) -> dict[str, Path]:
     name = task_of(task).outputs[0].relative_path
     other_names = {".npz": "DVF.npz", ".zarr": ZFP_FIELD}
     outputs = {case_id: folder / str(number) for number, case_id in enumerate(files)}

@@ -6,10 +6,9 @@ from pathlib import Path
 from fidopt.contracts.interfaces import Interface
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.pipeline.algorithms import Algorithm
-from fidopt.pipeline.atlases import link_atlases
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import describe_missing, output_files
-from fidopt.pipeline.stage import stage_case
+from fidopt.pipeline.stage import link_atlases, stage_case
 from fidopt.sandbox.base import Cancelled, Sandbox
 
 

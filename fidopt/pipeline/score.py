@@ -9,8 +9,10 @@ from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import INPUTS_FILE, Socket
 from fidopt.contracts.jobs import METRICS_FILE, PREDICTIONS_FILE, Job, SocketValue, describe_job, new_pk
 from fidopt.contracts.runs import Cause, Limits, Outcome
+from fidopt.contracts.text import Progress, silently
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import output_files, read_json_value
+from fidopt.pipeline.geometry import geometry_method, segment_both
 from fidopt.sandbox.base import Cancelled, Program, Sandbox
 from fidopt.sandbox.logs import last_line
 
@@ -61,6 +63,31 @@ def evaluate(
     for case_id, outcome in outcomes.items():
         metrics["case"][case_id] |= _describe_run(outcome)
     return metrics
+
+
+def built_in_scores(
+    sandbox: Sandbox,
+    cases: Cases,
+    outputs: Mapping[str, Path],
+    folder: Path,
+    *,
+    outcomes: Mapping[str, Outcome] | None = None,
+    gpu: str | None = None,
+    cancelled: Cancelled | None = None,
+    remembered: Path | None = None,
+    progress: Progress = silently,
+) -> tuple[dict[str, Any], str | None]:
+    """Every score of our evaluator, and the method that segmented the images for `truth.geometry`, if one did."""
+    geometry, segmenter = {}, geometry_method()
+    if cases.evaluation.geometry:
+        whole = {case_id: output for case_id, output in outputs.items() if any(output.iterdir())}
+        options: dict[str, Any] = {"gpu": gpu, "cancelled": cancelled, "remembered": remembered, "progress": progress}
+        geometry = segment_both(sandbox, segmenter, cases, whole, folder / "geometry", **options)
+    progress(f"Scoring {len(cases.ids)} case{'s' * (len(cases.ids) != 1)}.")
+    metrics = evaluate(
+        sandbox, cases, outputs, folder / "run", outcomes=outcomes, geometry=geometry, cancelled=cancelled
+    )
+    return metrics, segmenter if geometry else None
 
 
 def evaluate_predictions(

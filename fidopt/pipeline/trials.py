@@ -1,6 +1,7 @@
 """An evaluator's trial: it scores submissions whose order is known, and a phase's columns are checked against that."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -92,6 +93,25 @@ def _lead(column: Column, trials: Mapping[str, Any], rival: str) -> int:
     if perfect is None or other is None or perfect == other:
         return 0
     return 1 if (perfect > other) == (column.order == "desc") else -1
+
+
+def try_references(
+    cases: Cases, score: Callable[[Mapping[str, Path], Path], dict[str, Any]], folder: Path, *, built_in: bool
+) -> dict[str, Any]:
+    """The `metrics.json` of each reference submission, by its name. `score` takes outputs and a new folder."""
+    perfect = reference_outputs(cases, "perfect", folder / "perfect")
+    submissions = {"perfect": perfect, "nothing": reference_outputs(cases, "nothing", folder / "nothing")}
+    if built_in:
+        # An organiser's evaluator is never given an incomplete submission.
+        submissions["incomplete"] = {case_id: perfect[case_id] for case_id in cases.ids[1::2]}
+    trials = {}
+    for name, outputs in submissions.items():
+        trials[name] = score(outputs, folder / "run")
+        shutil.rmtree(folder / "run")
+    rows = trials["perfect"]["case"] if built_in else {}
+    if failed := [f"{case_id}: {row['error']}" for case_id, row in rows.items() if row["status"] == "failed"]:
+        raise Refusal.listing("cases: the ground truth itself fails as a submission. Fix and build these:", failed[:20])
+    return trials
 
 
 def reference_outputs(cases: Cases, kind: Literal["perfect", "nothing"], folder: Path) -> dict[str, Path]:

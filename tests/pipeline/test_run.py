@@ -93,7 +93,7 @@ def test_a_killed_run_resumes_with_its_finished_cases(workspace, add_method):
 
 
 def test_a_case_runs_again_only_when_its_result_could_differ(workspace, add_method, monkeypatch):
-    monkeypatch.setattr("fidopt.local.run.score_outputs", lambda *arguments: None)
+    monkeypatch.setattr("fidopt.local.run.score_and_record", lambda *arguments: None)
     dataset = build_simulated("synthesis", cases=2)
     calls = workspace / "calls"
     script = by_turn(calls, "exit 1", COPY, "exit 1")

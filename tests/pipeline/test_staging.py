@@ -1,7 +1,6 @@
 import gzip
 import json
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +14,9 @@ from fidopt.corpus.build import build_dataset
 from fidopt.corpus.built import open_dataset
 from fidopt.local.score import export
 from fidopt.pipeline.algorithms import Algorithm, prepare_method
-from fidopt.pipeline.atlases import write_atlases
 from fidopt.pipeline.files import files_under
 from fidopt.pipeline.run import run_case
-from fidopt.pipeline.stage import stage_case
+from fidopt.pipeline.stage import stage_case, with_atlases
 from fidopt.sandbox.base import Program
 from tests.support.datasets import build_simulated
 
@@ -126,7 +124,7 @@ def test_the_atlases_never_hold_the_patient_being_run(workspace, add_method, san
     development = export(open_dataset("tiny_segmentation", "development"), workspace / "truth")
     add_method("lister", 'cd "$FIDOPT_MODEL"; ls -d */* *.json', task="segmentation", atlases=True)
     algorithm = prepare_method(sandbox, find_method("lister"))
-    algorithm = replace(algorithm, atlases=write_atlases(development, workspace / "atlases"))
+    algorithm = with_atlases(algorithm, development, workspace / "atlases")
 
     lines = printed(sandbox, algorithm, development, "dev_00", workspace / "run")
 

@@ -9,7 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from fidopt.contracts.errors import Refusal
-from fidopt.pipeline.atlases import Atlases, write_atlases
 from fidopt.pipeline.cases import Cases, open_cases
 from fidopt.pipeline.files import unpack_upload
 from fidopt.sandbox.base import Sandbox
@@ -49,9 +48,6 @@ class Attempt:
             self.site.files.fetch_folder(key, folder)
 
         return _open_cases(self.holds.enter_context(self.cache.holding(f"cases-{case_set_id}", fetch)))
-
-    def atlases(self, case_set_id: str) -> Atlases:
-        return write_atlases(self.cases(case_set_id), self.folder / "atlases")
 
     def image(self, upload_id: str) -> str:
         """The id of an uploaded image, loaded under no tag."""

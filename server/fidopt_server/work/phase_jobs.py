@@ -1,7 +1,7 @@
 """The jobs that prepare a phase: verifying an organiser's files, importing cases, and trying an edition."""
 
 import logging
-import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from sqlalchemy import select
@@ -16,7 +16,7 @@ from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import checksum_of
 from fidopt.pipeline.own_cases import import_cases
 from fidopt.pipeline.score import EvaluatorFailed
-from fidopt.pipeline.trials import reference_outputs, sample_outputs
+from fidopt.pipeline.trials import sample_outputs, try_references
 from fidopt_server.challenges.case_sets import findings_of, import_dataset, simulate_version, store_case_set
 from fidopt_server.challenges.imports import dataset_checksum, fail_import, finish_import
 from fidopt_server.database.base import Document
@@ -89,19 +89,11 @@ def try_edition(attempt: Attempt) -> Document:
 
 
 def _score_references(attempt: Attempt, edition: Edition, settings: PhaseSettings) -> Document:
-    cases, trials = attempt.cases(str(edition.case_set_id)), {}
-    perfect = reference_outputs(cases, "perfect", attempt.folder / "perfect")
-    submissions = {"perfect": perfect, "nothing": reference_outputs(cases, "nothing", attempt.folder / "nothing")}
-    if edition.evaluator_upload_id is None:
-        # An organiser's evaluator is never given an incomplete submission.
-        submissions["incomplete"] = {case_id: perfect[case_id] for case_id in cases.ids[1::2]}
-    for name, outputs in submissions.items():
-        trials[name] = score_outputs(attempt, edition, settings, outputs, folder=attempt.folder / "trial")
-        shutil.rmtree(attempt.folder / "trial")
-    rows = trials["perfect"]["case"] if edition.evaluator_upload_id is None else {}
-    if failed := [f"{case_id}: {row['error']}" for case_id, row in rows.items() if row["status"] == "failed"]:
-        raise Refusal.listing("cases: the truth itself fails as a submission. Mend and build these:", failed[:20])
-    return trials
+    def score(outputs: Mapping[str, Path], folder: Path) -> Document:
+        return score_outputs(attempt, edition, settings, outputs, folder=folder)
+
+    cases = attempt.cases(str(edition.case_set_id))
+    return try_references(cases, score, attempt.folder, built_in=edition.evaluator_upload_id is None)
 
 
 def _score_sample(attempt: Attempt, edition: Edition, settings: PhaseSettings, upload_id: str) -> Document:

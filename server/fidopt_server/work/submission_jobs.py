@@ -20,10 +20,10 @@ from fidopt.contracts.versions import SCORER_VERSION, is_later_scorer
 from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.geometry import geometry_method, segment_both
-from fidopt.pipeline.predictions import find_predictions, find_terminology, lay_out_predictions
+from fidopt.pipeline.predictions import prediction_outputs
 from fidopt.pipeline.run import run_case
-from fidopt.pipeline.score import EvaluatorFailed, evaluate, evaluate_predictions, render_cases
+from fidopt.pipeline.score import EvaluatorFailed, built_in_scores, evaluate, evaluate_predictions, render_cases
+from fidopt.pipeline.stage import with_atlases
 from fidopt.sandbox.base import Program
 from fidopt_server.boards.pictures import cases_of_result
 from fidopt_server.challenges.case_sets import keep_evaluation
@@ -61,7 +61,7 @@ def _algorithm(attempt: Attempt, submission: Submission) -> Algorithm:
     if algorithm.method and algorithm.method.atlases:
         if submission.atlas_case_set_id is None:
             raise Refusal("The method takes development cases as atlases, and this phase has released none.")
-        return replace(algorithm, atlases=attempt.atlases(submission.atlas_case_set_id))
+        return with_atlases(algorithm, attempt.cases(submission.atlas_case_set_id), attempt.folder / "atlases")
     return algorithm
 
 
@@ -150,15 +150,13 @@ def accept(attempt: Attempt) -> Verdicts:
 def _uploaded_predictions(
     attempt: Attempt, submission: Submission, cases: Cases, public_ids: dict[str, str]
 ) -> dict[str, Path]:
-    task, upload = cases.interface.task, attempt.folder / "upload"
-    assert task is not None
+    upload, names = attempt.folder / "upload", dict(sorted(public_ids.items(), key=lambda pair: pair[1]))
     fetch_upload(attempt.site, str(submission.upload_id), upload)
     try:
-        found = find_predictions(upload, sorted(public_ids.values()), task, submission.voxels)
+        return prediction_outputs(upload, cases, attempt.folder / "raw", names=names, voxels=submission.voxels)
     except Refusal as refusal:
-        raise JobFailed(Fault.PARTICIPANT, str(refusal).replace(str(upload), "The upload")) from None
-    by_case = {case_id: found[public_id] for case_id, public_id in sorted(public_ids.items(), key=lambda pair: pair[1])}
-    return lay_out_predictions(by_case, task, find_terminology(found), attempt.folder / "raw")
+        message = str(refusal).replace(f"{upload}/", "").replace(str(upload), "The upload")
+        raise JobFailed(Fault.PARTICIPANT, message) from None
 
 
 def outcome_of(run: CaseRun) -> Outcome:
@@ -226,20 +224,8 @@ def _own_evaluator(attempt: Attempt, edition: Edition, settings: PhaseSettings) 
 def _our_scores(
     attempt: Attempt, cases: Cases, outputs: Mapping[str, Path], outcomes: Mapping[str, Outcome] | None, folder: Path
 ) -> Document:
-    geometry = None
-    if cases.evaluation.geometry:
-        geometry = segment_both(
-            attempt.sandbox,
-            geometry_method(),
-            cases,
-            outputs,
-            folder.with_name(f"{folder.name}-geometry"),
-            gpu=attempt.gpu,
-            cancelled=attempt.cancelled,
-        )
-    return evaluate(
-        attempt.sandbox, cases, outputs, folder, outcomes=outcomes, geometry=geometry, cancelled=attempt.cancelled
-    )
+    options: dict[str, Any] = {"outcomes": outcomes, "gpu": attempt.gpu, "cancelled": attempt.cancelled}
+    return built_in_scores(attempt.sandbox, cases, outputs, folder, **options)[0]
 
 
 def score(attempt: Attempt) -> Document:
