@@ -12,11 +12,11 @@ WHAT_THE_RELEASE_HASHED = """
 from pathlib import Path
 from fidopt.contracts.case_sets import CaseSet
 from fidopt.contracts.datasets import Descriptor
-from fidopt.tasks import task_interface
+from fidopt.contracts import interfaces
 answer = []
 for file in sorted(Path("datasets").glob("*/dataset.json")):
     descriptor = Descriptor.model_validate_json(file.read_bytes())
-    interface, description = task_interface(descriptor.task), descriptor.case_description
+    interface, description = interfaces.task_interface(descriptor.task), descriptor.case_description
     cases = CaseSet(interface=interface, description=description, large=descriptor.large, checksum="", cases=())
     parts = [cases.model_dump_json(include=keys) for keys in ({"description"}, {"interface", "description", "large"})]
     answer.append([descriptor.model_dump(mode="json"), cases.model_dump(mode="json"), parts])
