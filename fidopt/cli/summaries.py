@@ -26,11 +26,12 @@ def printable(text: str) -> str:
 
 def open_test_cases(name: str) -> "BuiltDataset":
     from fidopt.corpus.built import open_dataset, stale_notice
+    from fidopt.corpus.checks import single_slices
 
     dataset = open_dataset(name)
     if notice := stale_notice(name):
         report(notice)
-    for warning in dataset.subset_warnings:
+    for warning in [*dataset.subset_warnings, *single_slices(dataset.cases)]:
         report(f"Warning: {warning}")
     return dataset
 

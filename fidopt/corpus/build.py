@@ -1,5 +1,6 @@
 """`fidopt build`: reads each case from its provider's files, aligns it and stores it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from fidopt.corpus.built import (
     SOURCE_FILE,
     BuiltDataset,
     build_command,
+    cases_in,
     corpus_folder,
     dataset_folder,
     is_built,
@@ -28,7 +30,7 @@ from fidopt.corpus.built import (
     open_index,
     read_index,
 )
-from fidopt.corpus.cases import IMAGES, role_path
+from fidopt.corpus.cases import IMAGES, BuiltCase, role_path
 from fidopt.corpus.catalogue import Described, find_dataset
 from fidopt.corpus.checksums import describe_file, digest, fingerprint, landmarks_checksum, volume_checksum
 from fidopt.corpus.export import evaluation_of, tolerances
@@ -147,6 +149,7 @@ def refresh(dataset: Described, split: Split, progress: Progress = silently) -> 
         raise Refusal(f"The descriptor of {name} now asks for other cases or files. Run `{command}`.")
     table = _refreshed_table(dataset, old, progress)
     index = _with_subsets(name, old.model_copy(update={"descriptor": descriptor, "table": table}))
+    _check_settings(descriptor, cases_in(dataset_folder(name, split), index), progress)
     _check_whole(name, index, progress)
     write_document(dataset_folder(name, split) / INDEX_FILE, index)
     return index
@@ -234,6 +237,7 @@ def _build_from(
         rows = _read_rows(descriptor, [source, root, dataset.folder], chosen, progress)
         cases = _build_cases(builder, root, chosen, progress)
         index = _with_subsets(dataset.name, Index(descriptor=descriptor, split=split, cases=cases, table=rows))
+        _check_settings(descriptor, cases_in(folder, index), progress)
         _check_whole(dataset.name, index, progress)
         finish(folder, index)
     return index
@@ -288,13 +292,18 @@ def _build_cases(builder: CaseBuilder, root: Path, ids: list[str], progress: Pro
             cases.append(case)
             if kept:
                 progress(f"  {case_id} was finished by an earlier try")
-            for warning in checks.intensity_warnings(builder.descriptor, content):
+            for warning in checks.unit_warnings(builder.descriptor, content):
                 warnings.setdefault(warning, []).append(case_id)
     if problems:
         raise Refusal.listing("Nothing in the corpus was changed. Mend these, and run the command again:", problems)
     for warning, affected in warnings.items():
         progress(f"Warning: {warning}: {several(affected)}.")
     return tuple(cases)
+
+
+def _check_settings(descriptor: Descriptor, cases: Sequence[BuiltCase], progress: Progress) -> None:
+    for warning in checks.check_settings(descriptor, cases):
+        progress(f"Warning: {warning}")
 
 
 def _check_whole(name: str, index: Index, progress: Progress) -> None:
@@ -321,6 +330,7 @@ def _build_derived(dataset: Described, split: Split, progress: Progress) -> Buil
     index = _with_subsets(dataset.name, Index(descriptor=dataset.descriptor, split=split))
     built, target = open_index(dataset.name, index, split), corpus_folder(split) / dataset.name
     evaluation_of(built)
+    _check_settings(built.descriptor, built.cases, progress)
     for column, values in built.groups.items():
         if not values:
             raise Refusal(f'"groups" names "{column}", which the table of the source dataset does not hold.')

@@ -114,12 +114,12 @@ def open_index(name: str, index: Index, split: Split) -> BuiltDataset:
         both = split == "development" and descriptor.development
         splits: list[Split] = [each for each in ("test", split) if is_built(source, each)] if both else []
         indexes = {each: read_index(source, each) for each in splits or [split]}
-        pairs = [pair for each, found in indexes.items() for pair in _cases(source, found, each)]
+        pairs = [pair for each, found in indexes.items() for pair in cases_in(dataset_folder(source, each), found)]
         source_descriptor = next(iter(indexes.values())).descriptor
         descriptor = derived.inherit(descriptor, source_descriptor)
         cases = derived.derive_cases(descriptor, source_descriptor, pairs, split)
     else:
-        cases = _cases(name, index, split)
+        cases = cases_in(dataset_folder(name, split), index)
     if split != "test":
         return BuiltDataset(name, split, descriptor, cases, {})
     patients = {case.id: case.patient for case in cases}
@@ -141,8 +141,7 @@ def build_command(name: str, split: Split, source: str = " --from DIR") -> str:
     return f"fidopt build {name}{source}{' --dev' if split == 'development' else ''}"
 
 
-def _cases(name: str, index: Index, split: Split) -> tuple[BuiltCase, ...]:
-    folder = dataset_folder(name, split)
+def cases_in(folder: Path, index: Index) -> tuple[BuiltCase, ...]:
     return tuple(
         BuiltCase(case.id, index.descriptor.patient_of(case.id), folder, case.files, index.table.get(case.id, {}))
         for case in index.cases

@@ -7,10 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fidopt.contracts.errors import Refusal
-from fidopt.imaging.chunks import Box, LazyVoxels, boxes
+from fidopt.imaging.chunks import Box, LazyVoxels, blocks, boxes, mapped
 from fidopt.imaging.geometry import Volume, Voxels
 
+CT_AIR = -1000
+CT_PADDING = -1400.0
+"""Scanners fill a CT outside their field of view with a value below this, such as -2000 or -3024."""
+IN_HOUNSFIELD_UNITS = ("ct", "cbct")
 _BINS = 256
+
+
+def scored_body(target: Volume, modality: str) -> Voxels:
+    """The Otsu body of a real image. A CT's padding counts as air, or the threshold would fall between the two."""
+    if modality in IN_HOUNSFIELD_UNITS and any(block.min() < CT_PADDING for block in blocks(target)):
+        target = Volume(
+            mapped(target.voxels, lambda voxels: voxels.clip(CT_AIR), target.voxels.dtype), target.grid
+        )
+    return otsu_body(target)
 
 
 def otsu_body(image: Volume, within: Voxels | None = None) -> Voxels:

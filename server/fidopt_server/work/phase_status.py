@@ -148,10 +148,21 @@ def _shared_cases(session: Session, phase: Phase) -> Iterator[str]:
         if shared := sum(not theirs.isdisjoint(marks) for marks in own):
             name = other.slug if other.challenge_id == phase.challenge_id else other.target
             sharing = f"It shares the cases of {shared} of its {len(own)} patients with {name}"
+            leak = _images_given_away(phase, other) or _images_given_away(other, phase)
             if kind := _guarded_from(other, phase):
-                yield f"{sharing}, which is {kind}. Scores here help teams to fit those cases."
+                yield f"{sharing}, which is {kind}. Scores here help teams to fit those cases.{leak}"
             elif kind := _guarded_from(phase, other):
-                yield f"{sharing}, and is {kind} itself. Scores there help teams to fit these cases."
+                yield f"{sharing}, and is {kind} itself. Scores there help teams to fit these cases.{leak}"
+
+
+def _images_given_away(phase: Phase, other: Phase) -> str:
+    """A sentence with a leading space, if the first phase hands out its images."""
+    if phase.settings.accepts == "algorithms" or phase.challenge_id != other.challenge_id:
+        return ""
+    return (
+        f" {phase.slug} takes predictions, so participants download the images that it shares with {other.slug}. "
+        "Give the two phases subsets with no patient in common: `fidopt draw DATASET --subset NAME=N`."
+    )
 
 
 def _patients(session: Session, phase: Phase) -> list[list[str]]:
