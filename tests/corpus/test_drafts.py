@@ -36,7 +36,7 @@ def test_a_draft_finds_the_layout_and_builds(provider, random, task, layout):
             if path.endswith(".txt"):
                 provider.place(path).write_text("1 1 1")
             else:
-                provider.image(path, random.integers(0, 3, (3, 4, 5), "u1"))
+                provider.image(path, random.integers(0, 3, (7, 8, 9), "u1"))
     draft_descriptor(provider.folder, provider.folder)
     draft = json.loads((provider.folder / "dataset.json").read_text())
     assert (draft["task"], draft["source"]["layout"]) == (task, layout)

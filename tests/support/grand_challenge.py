@@ -25,8 +25,8 @@ ENV PYTHONPATH=/usr/lib/python3/dist-packages
 """
 
 
-def run_tool(requirement, *arguments, cwd):
-    name = requirement.partition("=")[0]
+def tool_environment(requirement):
+    """The folder of a virtual environment that holds this package."""
     folder = cache_folder() / "test-tools" / requirement.replace("==", "-")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -35,6 +35,11 @@ def run_tool(requirement, *arguments, cwd):
             subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
             subprocess.run([*uv, "pip", "install", "--python", folder, requirement], check=True)
             (folder / "installed").touch()
+    return folder
+
+
+def run_tool(requirement, *arguments, cwd):
+    name, folder = requirement.partition("=")[0], tool_environment(requirement)
     path = {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run([folder / "bin" / name, *map(str, arguments)], cwd=cwd, env=os.environ | path, check=True)
 
