@@ -20,9 +20,7 @@ _BINS = 256
 def scored_body(target: Volume, modality: str) -> Voxels:
     """The Otsu body of a real image. A CT's padding counts as air, or the threshold would fall between the two."""
     if modality in IN_HOUNSFIELD_UNITS and any(block.min() < CT_PADDING for block in blocks(target)):
-        target = Volume(
-            mapped(target.voxels, lambda voxels: voxels.clip(CT_AIR), target.voxels.dtype), target.grid
-        )
+        target = Volume(mapped(target.voxels, lambda voxels: voxels.clip(CT_AIR), target.voxels.dtype), target.grid)
     return otsu_body(target)
 
 
