@@ -62,8 +62,9 @@ def accept_item(request: AcceptRequest, item: AcceptItem, source: Path, target: 
 
             accept_sockets(request.interface.outputs, source, target)
         else:
-            scorer, moving = scorer_of(request.interface.task), _grid(item.moving_grid) if request.voxels else None
-            wanted = Wanted(Expected(_grid(item.grid), request.large), request.terminology, moving)
+            scorer, moving = scorer_of(request.interface.task), _grid(item.moving_grid) if item.moving_grid else None
+            expected = Expected(_grid(item.grid), request.large, request.unit, moving, any_format=True)
+            wanted = Wanted(expected, request.terminology, _grid(item.moving_grid) if request.voxels else None)
             scorer.write(scorer.read(source, wanted), target)
     except BadOutput as bad:
         return bad.failure

@@ -36,7 +36,8 @@ class Case:
         try:
             if self.job is None:
                 raise BadOutput(Cause.NO_OUTPUT, "The case has no output.")
-            prediction = kind.read(self.job / "output", Wanted(self.truth.expected, truth=self.truth))
+            wanted = Wanted(self.truth.expected, self.truth.evaluation.labels, truth=self.truth)
+            prediction = kind.read(self.job / "output", wanted)
         except BadOutput as bad:
             return kind(self.truth, None), bad.failure
         return kind(self.truth, prediction, self.job), None

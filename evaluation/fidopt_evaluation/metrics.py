@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import DEFAULT_TOLERANCE
 from fidopt.imaging.geometry import Grid, Volume, reorder_onto
+from fidopt.imaging.label_maps import label_ids
 from fidopt.imaging.nifti import check_finite, naming
 from fidopt.imaging.otsu import otsu_body
-from fidopt.imaging.outputs import label_ids
 from fidopt_evaluation.measures import warping
 from fidopt_evaluation.measures.labels import numbered
 from fidopt_evaluation.measures.overlap import Overlap, compare_structures

@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,12 @@ import SimpleITK as sitk
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import Socket
 from fidopt.contracts.runs import Cause
+from fidopt.imaging.declared import Provided, ReadOptions, grid_in_unit
 from fidopt.imaging.geometry import Volume
-from fidopt.imaging.itk import from_itk, to_itk
-from fidopt.imaging.itk_formats import read_file
+from fidopt.imaging.itk import from_itk, grid_of, read_metaimage, read_nrrd, to_itk
+from fidopt.imaging.label_maps import label_ids, with_whole_values
 from fidopt.imaging.nifti import check_finite, read_header, read_volume, write_nifti
-from fidopt.imaging.outputs import label_ids
+from fidopt.imaging.pictures import read_picture
 from fidopt_evaluation.predictions import BadOutput, read_json, reading
 
 LARGEST_IMAGE = 2 << 30
@@ -31,7 +33,7 @@ _READERS = {".tif": "TIFF", ".tiff": "TIFF", ".png": "PNG", ".jpg": "JPEG", ".jp
 _METAIMAGE_KEYS = (
     "ObjectType", "NDims", "BinaryData", "BinaryDataByteOrderMSB", "ElementByteOrderMSB", "CompressedData",
     "TransformMatrix", "Rotation", "Orientation", "Offset", "Position", "Origin", "ElementSpacing", "ElementSize",
-    "DimSize", "HeaderSize", "ElementNumberOfChannels", "ElementType",
+    "DimSize", "HeaderSize", "ElementNumberOfChannels", "ElementType", "DistanceUnits",
 )  # fmt: skip
 
 
@@ -92,9 +94,13 @@ def _read_image(socket: Socket, path: Path) -> Volume:
     if path.name.lower().endswith(_NIFTI):
         header = read_header(path)
         _check_bytes(header.file_bytes)
-        volume = read_volume(path, header)
+        read = read_volume(path, header)
+        volume = Provided(read.voxels, read.grid, value_step=header.value_step)
     else:
-        volume = _read_metaimage(path) if path.suffix.lower() in _METAIMAGE else _read_with_itk(path)
+        volume = _read_metaimage(path) if path.suffix.lower() in _METAIMAGE else _read_with_itk(socket, path)
+        # An organiser's evaluator gets what ITK would give it, which is 1 for a spacing that is not declared.
+        grid = grid_in_unit(volume.grid, volume.metres, "mm")
+        volume = replace(volume, grid=replace(grid, spacing=tuple(np.nan_to_num(grid.spacing, nan=1).tolist())))
     check_finite(volume.read())
     grid = volume.grid
     bounded = all(abs(value) < 1e12 for value in (*grid.spacing, *grid.origin, *grid.direction))
@@ -103,7 +109,7 @@ def _read_image(socket: Socket, path: Path) -> Volume:
     if socket.kind == "segmentation":
         if volume.components > 1:
             raise Refusal(f"It has {volume.components} components a voxel, but a segmentation has one.")
-        label_ids(volume)
+        label_ids(volume := with_whole_values(volume))
     if socket.kind == "field" and volume.components != grid.dimension and grid.size[3:] != (3,):
         raise Refusal("A field is a vector image with a component for each axis, or a 4D image of size (x, y, z, 3).")
     return volume
@@ -132,24 +138,32 @@ def _open(path: Path, kind: str) -> sitk.ImageFileReader:
     return reader
 
 
-def _read_with_itk(path: Path) -> Volume:
+def _read_with_itk(socket: Socket, path: Path) -> Provided:
     kind = _READERS[path.suffix.lower()]
     if kind == "Nrrd":
         with path.open("rb") as file:
             header, *data = re.split(rb"\r?\n\r?\n", file.read(_LONGEST_HEADER), maxsplit=1)
         if not data or re.search(rb"data ?file", header, re.IGNORECASE):
             raise Refusal("Its voxels are not in the file itself. Save it as one .nrrd file.")
+    reader, labels = _open(path, kind), socket.kind == "segmentation"
+    options = ReadOptions(reader.GetDimension(), labels=labels, channels=True, most_values=LARGEST_IMAGE)
+    if kind == "Nrrd":
+        return read_nrrd(path, options)
+    # ITK turns a palette's ids into colours, and any TIFF that it has no reader for into four bytes a pixel.
+    components = reader.GetNumberOfComponents()
+    if (labels and components > 1 and kind != "JPEG") or (kind == "TIFF" and components == 4):
+        picture = read_picture(path, kind, options)
+        if labels or picture.voxels.dtype != np.uint8:
+            return Provided(picture.voxels, grid_of(reader) if picture.grid.size == reader.GetSize() else picture.grid)
     try:
-        image = _open(path, kind).Execute()
+        image = from_itk(reader.Execute())
     except RuntimeError:
         raise Refusal("It is damaged or truncated.") from None
-    if kind == "JPEG":
-        # Its dots per inch are about printing.
-        image.SetSpacing((1, 1))
-    return from_itk(image)
+    # A JPEG's dots per inch are about printing.
+    return Provided(image.voxels, replace(image.grid, spacing=(1.0, 1.0)) if kind == "JPEG" else image.grid)
 
 
-def _read_metaimage(path: Path) -> Volume:
+def _read_metaimage(path: Path) -> Provided:
     """ITK sees only a header of our making, which can name no other file."""
     fields: dict[str, str] = {}
     with path.open("rb") as file:
@@ -177,5 +191,5 @@ def _read_metaimage(path: Path) -> Volume:
             data.seek(offset)
             shutil.copyfileobj(data, copy)
         _open(header, "Meta")
-        volume = read_file(header, lazy=True)
-        return Volume(volume.read(), volume.grid)
+        volume = read_metaimage(header, ReadOptions(3, lazy=True))
+        return replace(volume, voxels=volume.read())

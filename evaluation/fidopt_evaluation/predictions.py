@@ -1,19 +1,28 @@
 """One case's outputs, read with distrust. `accept`, `score` and `draw` all read them here."""
 
 import json
+import os
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fidopt.contracts.acceptance import ZFP_FIELD
+from fidopt.contracts.acceptance import NNUNET_FILE, OTHER_ENDINGS, ZFP_FIELD
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import FIELD_FILE, LABELS_FILE, TERMINOLOGY_FILE
 from fidopt.contracts.runs import Cause, Failure
 from fidopt.imaging.geometry import Grid, Volume
-from fidopt.imaging.outputs import LARGEST_ID, Expected, field_reading, label_ids, read_field, read_image
+from fidopt.imaging.label_maps import LARGEST_ID, label_ids, with_declared_names, with_ids_of
+from fidopt.imaging.outputs import (
+    Expected,
+    check_displacements,
+    field_reading,
+    read_field,
+    read_labels,
+    read_voxel_field,
+)
 
 _LARGEST_TERMINOLOGY = 4 << 20
 _LONGEST_NAME = 200
@@ -55,36 +64,65 @@ def reading(folder: Path, name: str) -> Iterator[Path]:
         raise BadOutput(Cause.INVALID_OUTPUT, f"{name}: It cannot be read: {error.strerror}.") from None
 
 
-def read_world_field(folder: Path, expected: Expected) -> Prediction:
-    if (folder / ZFP_FIELD).exists():
-        from fidopt.imaging import zfp
+def saved_as(folder: Path, name: str, expected: Expected) -> str:
+    """The name of an image output: that of its NIfTI file, unless it was saved in another format instead."""
+    names = [name, *(name.removesuffix(".nii.gz") + ending for ending in OTHER_ENDINGS if expected.any_format)]
+    return next((each for each in names if os.path.lexists(folder / each)), name)
 
-        with reading(folder, ZFP_FIELD) as store:
-            return Prediction(zfp.read_field(store, expected), reading="ZFP, along LPS axes")
-    with reading(folder, FIELD_FILE) as path:
-        return Prediction(read_field(path, expected), reading=field_reading(path))
+
+def read_world_field(folder: Path, expected: Expected) -> Prediction:
+    name = ZFP_FIELD if (folder / ZFP_FIELD).exists() else saved_as(folder, FIELD_FILE, expected)
+    with reading(folder, name) as path:
+        if name == ZFP_FIELD:
+            from fidopt.imaging import zfp
+
+            field = Prediction(zfp.read_field(path, expected), reading="ZFP, along LPS axes")
+        else:
+            field = Prediction(read_field(path, expected), reading=field_reading(path))
+        check_displacements(field.volume, expected)
+    return field
 
 
 def read_field_in_voxels(folder: Path, fixed: Grid, moving: Grid) -> Prediction:
-    from fidopt.imaging.voxel_fields import read_voxel_field
-
     with reading(folder, "DVF.npz" if (folder / "DVF.npz").exists() else FIELD_FILE) as path:
-        return Prediction(read_voxel_field(path, fixed, moving))
+        field = read_voxel_field(path, fixed, moving)
+        check_displacements(field, Expected(fixed, moving=moving))
+    return Prediction(field)
 
 
 def read_segmentation(folder: Path, expected: Expected, fallback: Mapping[int, str] | None = None) -> Prediction:
-    """`fallback` names the ids when the folder has no terminology."""
-    with reading(folder, LABELS_FILE) as path:
-        labels = read_image(path, expected)
-        ids = label_ids(labels)
+    """The folder's terminology names its ids. Without one, `fallback` does, with any names that the file declares."""
+    with reading(folder, saved_as(folder, LABELS_FILE, expected)) as path:
+        labels = read_labels(path, expected)
         if fallback is None or (folder / TERMINOLOGY_FILE).exists():
             names, source = _read_terminology(folder), TERMINOLOGY_FILE
         else:
-            names, source = dict(fallback), f"the dataset's labels, which stand in for a missing {TERMINOLOGY_FILE}"
-        if unknown := [str(each) for each in ids if each not in names]:
+            own = {each.value: each.name for each in labels.segments if labels.components == 1}
+            declared = (own or _read_nnunet_names(folder)).items()
+            names = with_declared_names(fallback, {each: name for each, name in declared if _is_named(each, name)})
+            source = f"the dataset's labels, which stand in for a missing {TERMINOLOGY_FILE}"
+        # In layers, values do not tell segments apart, so only their names can.
+        labels = with_ids_of(labels if labels.components > 1 else replace(labels, segments=()), names)
+        if unknown := [str(each) for each in label_ids(labels) if each not in names]:
             listed = ", ".join(unknown[:20]) + (f" and {len(unknown) - 20} more" if len(unknown) > 20 else "")
             raise Refusal(f"It holds ids that are not named in {source}: {listed}. Name each id in {TERMINOLOGY_FILE}.")
     return Prediction(labels, names)
+
+
+def _is_named(label: int, name: str) -> bool:
+    return 0 < label <= LARGEST_ID and 0 < len(name.strip()) <= _LONGEST_NAME and name.isprintable()
+
+
+def _read_nnunet_names(folder: Path) -> dict[int, str]:
+    """nnU-Net copies the description of its training data among its predictions. Regions name no single id."""
+    if not (folder / NNUNET_FILE).exists():
+        return {}
+    with reading(folder, NNUNET_FILE) as path:
+        described = read_json(path, _LARGEST_TERMINOLOGY)
+    labels = described.get("labels") if isinstance(described, dict) else None
+    if not isinstance(labels, dict) or not all(isinstance(each, int) for each in labels.values()):
+        return {}
+    return {each: name for name, each in labels.items()}
 
 
 def read_json(path: Path, largest: int, **options: Any) -> Any:

@@ -24,7 +24,9 @@ class Truth:
     @property
     def expected(self) -> Expected:
         """Where the case's output must lie."""
-        return Expected(self.grid("fixed" if "fixed" in self.case.files else "image"), self.evaluation.large)
+        files, evaluation = self.case.files, self.evaluation
+        moving = self.grid("moving") if "moving" in files else None
+        return Expected(self.grid("fixed" if "fixed" in files else "image"), evaluation.large, evaluation.unit, moving)
 
     def path(self, role: str) -> Path:
         if role not in self.case.files:

@@ -12,6 +12,10 @@ ACCEPT_FILE = "accept.json"
 ACCEPTED_FILE = "accepted.json"
 ZFP_FIELD = "DVF.zfp.zarr"
 """An uploaded field's store, which stands in the place of `DVF.nii.gz`."""
+OTHER_ENDINGS = (".mha", ".nrrd", ".tif", ".tiff", ".png", ".bmp", ".gif")
+"""The formats besides NIfTI in which a prediction may be saved."""
+NNUNET_FILE = "dataset.json"
+"""Names the ids of the label maps that nnU-Net leaves beside it."""
 
 
 class Geometry(Contract):
@@ -39,6 +43,7 @@ class AcceptRequest(Contract):
     interface: Interface
     large: bool = False
     """An output may then lie on any grid along the image's axes that covers it."""
+    unit: str = "mm"
     voxels: bool = False
     """Fields are Learn2Reg's, as NIfTI or `.npz` under the name `DVF.nii.gz`. They come out in millimetres."""
     terminology: dict[int, str] | None = None

@@ -292,7 +292,7 @@ def _build_cases(builder: CaseBuilder, root: Path, ids: list[str], progress: Pro
             cases.append(case)
             if kept:
                 progress(f"  {case_id} was finished by an earlier try")
-            for warning in checks.unit_warnings(builder.descriptor, content):
+            for warning in (*content.warnings, *checks.unit_warnings(builder.descriptor, content)):
                 warnings.setdefault(warning, []).append(case_id)
     if problems:
         raise Refusal.listing("Nothing in the corpus was changed. Mend these, and run the command again:", problems)

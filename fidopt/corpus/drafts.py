@@ -15,8 +15,9 @@ from fidopt.contracts.text import several
 from fidopt.corpus.checksums import label_ids
 from fidopt.corpus.layouts import CASE, find_case_ids, is_litter
 from fidopt.imaging.geometry import Volume, check_same_grid
+from fidopt.imaging.ome_zarr import is_store
 from fidopt.imaging.point_files import POINT_SUFFIXES
-from fidopt.imaging.provided import IMAGE_SUFFIXES, is_picture, is_store, read_provided
+from fidopt.imaging.provided import IMAGE_SUFFIXES, PICTURES, read_provided
 from fidopt.tasks import parse_descriptor
 
 _DEEPEST = 4
@@ -174,7 +175,7 @@ def _look_at_images(draft: dict[str, Any], layout: dict[str, str], cases: Path, 
     paths = [cases / layout[role].replace(CASE, ids[0]) for role in roles]
     dimension, images = _read_any(paths)
     if dimension == 2:
-        draft |= {"dimension": 2, "unit": "px" if is_picture(paths[0]) else "mm"}
+        draft |= {"dimension": 2, "unit": "px" if paths[0].name.lower().endswith(PICTURES) else "mm"}
     draft["modalities"] = [
         _said(layout[r], _MODALITY_WORDS) or _modality(i) for r, i in zip(roles, images, strict=True)
     ]

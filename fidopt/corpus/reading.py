@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,11 @@ from fidopt.corpus.checksums import label_ids
 from fidopt.corpus.landmarks import paired, world_points
 from fidopt.corpus.layouts import find_file, patterns_of
 from fidopt.imaging.chunks import LazyVoxels, mapped
-from fidopt.imaging.geometry import Grid, Volume, reorder_onto
+from fidopt.imaging.declared import Provided
+from fidopt.imaging.geometry import Volume, reorder_onto
+from fidopt.imaging.label_maps import padded_onto, with_ids_of, with_whole_values
 from fidopt.imaging.point_files import PointFile, read_point_file
-from fidopt.imaging.provided import is_picture, read_provided
+from fidopt.imaging.provided import read_provided
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Content:
 
     volumes: dict[str, Volume] = field(default_factory=dict)
     landmarks: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    """Each ends where the cases that it is about can follow."""
 
 
 class CaseProblems(Exception):
@@ -34,25 +39,35 @@ class CaseProblems(Exception):
 
 def read_case(descriptor: Descriptor, root: Path, case_id: str) -> Content:
     content, problems = Content(), list[str]()
+    images: dict[str, Provided] = {}
+    label_maps: dict[str, Provided] = {}
     point_files: dict[str, PointFile] = {}
     # The images come first, since everything else is checked against their grids.
     for role, patterns in sorted(patterns_of(descriptor).items(), key=lambda item: kind_of(item[0]) != "image"):
         with _noting(problems, case_id):
             paths = [find_file(root, pattern, case_id) for pattern in patterns]
             if kind_of(role) == "image":
-                content.volumes[role] = _read_image(descriptor, role, paths)
+                content.volumes[role] = images[role] = _read_image(descriptor, role, paths)
+                content.warnings.extend(f'"{role}": {warning}' for warning in images[role].warnings)
                 continue
             with _naming(paths[0]):
-                image = content.volumes.get(image_of(role))
+                image = images.get(image_of(role))
                 if kind_of(role) != "landmarks":
-                    volume = _read_labels(descriptor, role, paths[0])
-                    content.volumes[role] = _placed(volume, image, content, paths[0]) if image else volume
+                    # Where the descriptor names no ids, the fixed image's file does so for the moving image's.
+                    fixed = label_maps.get(role.replace("moving", "fixed", 1))
+                    labels = _read_labels(descriptor, role, paths[0], image, fixed)
+                    label_maps[role] = labels = _placed(labels, image, images.get("target")) if image else labels
+                    content.volumes[role] = labels
+                    content.warnings.extend(f'"{role}": {warning}' for warning in labels.warnings)
                 elif image:
                     points = read_point_file(paths[0], descriptor.dimension)
-                    point_files[role] = replace(points, points=world_points(points, descriptor, image.grid))
+                    world = world_points(points, descriptor, image.grid, image.plane)
+                    point_files[role] = replace(points, points=world)
     with _noting(problems, case_id):
         if len(point_files) == 2:
-            content.landmarks.update(paired(point_files))
+            ours, theirs, warnings = paired(point_files["fixed_landmarks"], point_files["moving_landmarks"])
+            content.landmarks.update(fixed_landmarks=ours, moving_landmarks=theirs)
+            content.warnings.extend(warnings)
     with _noting(problems, case_id):
         _check_pair(descriptor, content)
     if problems:
@@ -78,34 +93,30 @@ def _naming(path: Path) -> Iterator[None]:
         raise Refusal(f"{path}: It cannot be read: {error.strerror}.") from None
 
 
-def _read_volume(descriptor: Descriptor, path: Path, *, labels: bool = False, channels: bool = False) -> Volume:
-    dimension, unit, large = descriptor.dimension, descriptor.unit, descriptor.large
-    volume = read_provided(path, dimension, unit=unit, labels=labels, channels=channels, lazy=large)
-    grid, spacing = volume.grid, descriptor.source and descriptor.source.spacing
-    if unit == "px":
-        grid = Grid(grid.size, (1.0, 1.0), (0.0, 0.0), (1.0, 0.0, 0.0, 1.0))
-    elif is_picture(path) and spacing:
-        grid = replace(grid, spacing=spacing)
-    elif is_picture(path) and not labels:
-        mend = ', or say "unit": "px"' if dimension == 2 else ""
-        raise Refusal(f'Its format gives no pixel size that can be trusted. Give it as "source.spacing"{mend}.')
-    if large and not np.allclose(grid.axes, np.eye(dimension), atol=1e-6):
+def _read_volume(descriptor: Descriptor, path: Path, **choices: Any) -> Provided:
+    dimension, spacing = descriptor.dimension, descriptor.source.spacing if descriptor.source else None
+    found = read_provided(path, dimension, unit=descriptor.unit, spacing=spacing, lazy=descriptor.large, **choices)
+    if descriptor.large and not np.allclose(found.grid.axes, np.eye(dimension), atol=1e-6):
         raise Refusal('The axes of a "large" image must be the world\'s (LPS). Reorient it, or remove "large".')
-    return Volume(volume.voxels, grid)
+    return found
 
 
-def _read_image(descriptor: Descriptor, role: str, paths: list[Path]) -> Volume:
+def _read_image(descriptor: Descriptor, role: str, paths: list[Path]) -> Provided:
     channels = descriptor.channels if role == "image" else ()
-    parts: list[Volume] = []
+    parts: list[Provided] = []
     for path in paths:
         with _naming(path):
             part = _read_volume(descriptor, path, channels=bool(channels))
+            if part.no_spacing:
+                other = ', or say "unit": "px"' if descriptor.dimension == 2 else ""
+                raise Refusal(f'{part.no_spacing} Give it as "source.spacing"{other}.')
             expected = len(channels) // len(paths) or 1
             in_colour = descriptor.dimension == 2 and not channels and role != "target"
             if part.components != expected and not in_colour:
-                mend = "Give one value a voxel." if role != "image" else 'Name each component in "channels".'
-                raise Refusal(f"It has {part.components} values a voxel, where {expected} are expected. {mend}")
-            parts.append(reorder_onto(part, parts[0].grid) if parts else part)
+                fix = "Give one value a voxel." if role != "image" else 'Name each component in "channels".'
+                held = f"{part.components} {part.components_are} a voxel"
+                raise Refusal(f"It has {held}, where {expected} are expected. {fix}")
+            parts.append(_with(part, reorder_onto(part, parts[0].grid)) if parts else part)
     if len(parts) == 1:
         return parts[0]
     stacked = LazyVoxels(
@@ -113,15 +124,28 @@ def _read_image(descriptor: Descriptor, role: str, paths: list[Path]) -> Volume:
         np.result_type(*(part.voxels.dtype for part in parts)),
         lambda box: np.stack([part.voxels[box[:-1]] for part in parts], axis=-1)[..., box[-1]],
     )
-    return Volume(stacked if descriptor.large else stacked[...], parts[0].grid)
+    warnings = tuple(dict.fromkeys(warning for part in parts for warning in part.warnings))
+    return replace(parts[0], voxels=stacked if descriptor.large else stacked[...], warnings=warnings)
 
 
-def _read_labels(descriptor: Descriptor, role: str, path: Path) -> Volume:
+def _with(found: Provided, volume: Volume) -> Provided:
+    return replace(found, voxels=volume.voxels, grid=volume.grid)
+
+
+def _read_labels(
+    descriptor: Descriptor, role: str, path: Path, image: Volume | None, fixed: Provided | None
+) -> Provided:
     """A mask as 0 and 1, and a label map in the smallest unsigned type that holds it."""
-    volume = _read_volume(descriptor, path, labels=True)
-    if volume.components > 1:
-        raise Refusal("It is in colour, where each voxel must hold one whole number. Save its ids.")
-    values = label_ids(volume)
+    found = with_whole_values(_read_volume(descriptor, path, labels=True, onto=image.grid if image else None))
+    truth, main = descriptor.truth, role.endswith("labels") and role.count("_") < 2
+    if kind_of(role) == "labels":
+        names = (main and truth.labels) or {each.value: each.name for each in (fixed.segments if fixed else ())}
+        found = with_ids_of(found, names, truth.unscored_labels if main else ())
+    elif found.segments and found.components > 1:
+        found = replace(found, voxels=found.read().max(axis=-1))
+    else:
+        found = with_ids_of(replace(found, segments=()), {})
+    values = label_ids(found)
     if len(wrong := values[(values != np.rint(values)) | (values < 0) | (values > np.iinfo(np.uint32).max)]):
         raise Refusal(
             f"It holds values such as {wrong[0]:g}, which are not whole numbers from 0. "
@@ -129,32 +153,42 @@ def _read_labels(descriptor: Descriptor, role: str, path: Path) -> Volume:
         )
     if kind_of(role) != "labels":
         if kind_of(role) == "mask" and not values.any():
-            raise Refusal('It is empty. Mend it, or leave the case out with "exclude".')
-        return Volume(mapped(volume.voxels, lambda voxels: voxels != 0, np.uint8), volume.grid)
-    truth, ids = descriptor.truth, {int(value) for value in values} - {0}
-    main = role.endswith("labels") and role.count("_") < 2
+            raise Refusal('It is empty. Fix it, or leave the case out with "exclude".')
+        return replace(found, voxels=mapped(found.voxels, lambda voxels: voxels != 0, np.uint8))
+    ids = {int(value) for value in values} - {0}
     dropped = sorted(ids & set(truth.unscored_labels)) if main else []
     if main and truth.labels and (unknown := sorted(ids - set(truth.labels) - set(dropped))):
+        called = "".join(
+            f' It calls {each.value} "{each.name}".' for each in found.segments if each.value in unknown[:5]
+        )
         raise Refusal(
-            f'It holds the ids {unknown[:20]}, which "truth.labels" does not name. '
+            f'It holds the ids {unknown[:20]}, which "truth.labels" does not name.{called} '
             'Name them there, or list them in "truth.unscored_labels".'
         )
     dtype = np.min_scalar_type(max(ids - set(dropped), default=0))
-    return Volume(
-        mapped(volume.voxels, lambda v: np.where(np.isin(v, dropped), 0, v) if dropped else v, dtype), volume.grid
-    )
+    kept = mapped(found.voxels, lambda v: np.where(np.isin(v, dropped), 0, v) if dropped else v, dtype)
+    return replace(found, voxels=kept)
 
 
-def _placed(volume: Volume, image: Volume, content: Content, path: Path) -> Volume:
+def _placed(labels: Provided, image: Provided, target: Provided | None = None) -> Provided:
     """On its image's grid. The mask of a synthesis pair may be on either's."""
-    if is_picture(path) and volume.grid.size == image.grid.size:
-        return Volume(volume.voxels, image.grid)
+    same_size = labels.grid.size == image.grid.size
+    if same_size and not labels.placed:
+        differs = not labels.no_spacing and not np.allclose(labels.grid.spacing, image.grid.spacing, rtol=5e-3)
+        note = ("It declares another spacing than its image, and was given the image's",)
+        return replace(labels, grid=image.grid, warnings=labels.warnings + (note if differs and labels.metres else ()))
     try:
-        return reorder_onto(volume, image.grid)
+        return _with(labels, (padded_onto if labels.cropped else reorder_onto)(labels, image.grid))
     except Refusal as refusal:
-        if target := content.volumes.get("target"):
-            return _placed(volume, target, Content(), path)
-        raise Refusal(f"It is not on its image's grid. {refusal} Resample it by nearest neighbour.") from None
+        if target:
+            return _placed(labels, target)
+        if same_size:
+            fix = "If it was drawn on this image voxel for voxel, save it with the image's geometry. Otherwise resample"
+        elif labels.grid.size[::-1] == image.grid.size:
+            fix = "Its axes may have been saved in reverse order. If they were not, resample"
+        else:
+            fix = "Resample"
+        raise Refusal(f"It is not on its image's grid. {refusal} {fix} it by nearest neighbour.") from None
 
 
 def _check_pair(descriptor: Descriptor, content: Content) -> None:

@@ -61,6 +61,11 @@ def blocks(volume: Volume) -> Iterator[NDArray[Any]]:
     return (volume.voxels[box] for box in boxes(volume.grid.shape))
 
 
+def largest_magnitude(volume: Volume) -> float:
+    pieces = [volume.voxels] if isinstance(volume.voxels, np.ndarray) else blocks(volume)
+    return max(max(-float(piece.min()), float(piece.max())) for piece in pieces)
+
+
 def thinned(volume: Volume, most: int) -> Volume:
     """Every n-th voxel along each axis, in memory, for an n that leaves about `most` or fewer."""
     grid = volume.grid

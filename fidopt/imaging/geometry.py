@@ -174,8 +174,10 @@ def check_same_grid(found: Grid, expected: Grid) -> None:
         differences.append(f"its direction is ({_listed(found.direction)}), not ({_listed(expected.direction)})")
     if np.abs(expected.to_index(np.array(turned.origin))).max() > noticeable:
         if turned != found:
-            differences.append(f"its axes point along ({_listed(found.direction)})")
-        differences.append(f"its origin is ({_listed(found.origin)}), not ({_listed(expected.origin)})")
+            pointing = f"({_listed(found.direction)}), not ({_listed(expected.direction)})"
+            differences.append(f"its axes point along {pointing}")
+        if np.abs(expected.to_index(np.array(found.origin))).max() > noticeable:
+            differences.append(f"its origin is ({_listed(found.origin)}), not ({_listed(expected.origin)})")
     raise Refusal(
         f"Its corners lie up to {off:.3g} voxels from those expected ({CORNER_TOLERANCE} is allowed): "
         f"{'; '.join(dict.fromkeys(differences))}."

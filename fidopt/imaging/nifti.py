@@ -5,8 +5,10 @@ are read here.
 """
 
 import gzip
+import html
 import io
 import math
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -20,9 +22,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fidopt.contracts.errors import Refusal
+from fidopt.imaging.declared import Segment
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti_header import LONGEST_HEADER, RAS_DISPLACEMENT, Header, pack_header, parse_header
 
+_LABEL = re.compile(r'<Label Key="(\d{1,9})"[^<>]{0,300}>\s*(?:<!\[CDATA\[)?([^<>\]]{1,200})')
 _GZIP = b"\x1f\x8b"
 _BEST_GZIP_RATIO = 1032
 _SLACK_BYTES = 1 << 18
@@ -58,6 +62,13 @@ def read_header(path: Path) -> Header:
         raise Refusal(f"It cannot be read: {error.strerror}.") from None
     with _inflating(io.BytesIO(start)) as content:
         return parse_header(content.read(LONGEST_HEADER))
+
+
+def label_table(path: Path, header: Header) -> tuple[Segment, ...]:
+    """The names that TotalSegmentator and Connectome Workbench keep in an extension of the header."""
+    with path.open("rb") as file, _inflating(file) as content:
+        rows = _LABEL.findall(content.read(header.offset).decode(errors="replace"))
+    return tuple(Segment(html.unescape(name.strip()), int(key)) for key, name in rows if int(key))
 
 
 def read_volume(path: Path, header: Header, *, dimension: int | None = None, lazy: bool = False) -> Volume:

@@ -29,11 +29,13 @@ _LAYOUTS = {
         "dim": (40, "8h"), "intent": (68, "h"), "datatype": (70, "h"), "bitpix": (72, "h"), "pixdim": (76, "8f"),
         "offset": (108, "f"), "scaling": (112, "2f"), "units": (123, "B"), "forms": (252, "2h"),
         "qform": (256, "6f"), "sform": (280, "12f"), "magic": (344, "4s"),
+        "parameter": (56, "f"), "description": (148, "80s"), "intent_name": (328, "16s"),
     },
     540: {
         "magic": (4, "8s"), "datatype": (12, "h"), "bitpix": (14, "h"), "dim": (16, "8q"), "pixdim": (104, "8d"),
         "offset": (168, "q"), "scaling": (176, "2d"), "forms": (344, "2i"), "qform": (352, "6d"),
         "sform": (400, "12d"), "units": (500, "i"), "intent": (504, "i"),
+        "parameter": (80, "d"), "description": (240, "80s"), "intent_name": (508, "16s"),
     },
 }  # fmt: skip
 _MAGIC = {348: b"n+1\0", 540: b"n+2\0\r\n\x1a\n"}
@@ -60,13 +62,38 @@ class Header:
     def components(self) -> int:
         return self.colours * self.extent(4)
 
+    @property
+    def millimetres(self) -> float:
+        """The length of the header's unit. `grid` is in millimetres already."""
+        return _MILLIMETRES_PER_UNIT.get(self.fields["units"][0] & 7, 1.0)
+
+    @property
+    def value_step(self) -> float:
+        """The distance between the values that integers with a scale factor can hold."""
+        return abs(self.slope) if self.dtype.kind in "iu" and (self.slope, self.intercept) != (1, 0) else 0.0
+
+    @property
+    def leaves_plane(self) -> bool:
+        """Whether the first two axes have a part along the world's z, as those of a sagittal slice do."""
+        has_qform, has_sform = (code > 0 for code in self.fields["forms"])
+        with np.errstate(all="ignore"):
+            axes = np.reshape(self.fields["sform"], (3, 4)) if has_sform else _rotation(*self.fields["qform"][:3])
+            tilts = np.abs(axes[2, :2]) / np.linalg.norm(axes[:, :2], axis=0)
+        return (has_qform or has_sform) and bool((tilts > 0.045).any())
+
+    def text(self, name: str) -> str:
+        return self.fields[name][0].partition(b"\0")[0].decode(errors="replace")
+
     def extent(self, axis: int) -> int:
         return self.extents[axis] if axis < len(self.extents) else 1
 
     def grid(self, dimension: int | None = None) -> Grid:
         """A single slice is read in `dimension` dimensions or, without one, as ITK reads it."""
         if self.extent(3) > 1 or math.prod(self.extents[5:]) > 1 or min(self.colours, self.extent(4)) > 1:
-            raise Refusal(f"Its shape is {self.extents}: several volumes, where one image is expected.")
+            raise Refusal(
+                f"Its shape is {self.extents}: several volumes, such as time points, channels or the probability of "
+                "each class, where one image is expected. Save one volume a file."
+            )
         flat = len(self.extents) <= 2 or (self.extent(4) > 1 and self.extent(2) == 1)
         count = 3 if self.extent(2) > 1 else dimension or (2 if flat else 3)
         matrix, origin = _placement(self.fields, count)
@@ -74,7 +101,7 @@ class Header:
         if not (np.isfinite(origin).all() and np.abs(origin).max() < 1e12 and all(1e-12 < s < 1e12 for s in spacing)):
             raise Refusal("Its header gives no usable spacing and origin. Copy the geometry from the input image.")
         axes = without_rounding(matrix / spacing)
-        scale = _MILLIMETRES_PER_UNIT.get(self.fields["units"][0] & 7, 1.0)
+        scale = self.millimetres
         # ITK takes the spacing from `pixdim`, which unlike an oblique matrix holds it with one rounding.
         declared = np.abs(self.fields["pixdim"][1 : count + 1])
         spacing = np.where(np.abs(declared - spacing) < 1e-5 * spacing, declared, spacing)
@@ -117,6 +144,19 @@ def parse_header(start: bytes) -> Header:
     )
 
 
+def as_single_file(pair_header: bytes) -> tuple[bytes, int] | None:
+    """The .hdr of a NIfTI pair as the start of a .nii, and where the voxels start in the .img. None for Analyze."""
+    for length, layout in _LAYOUTS.items():
+        (magic_at, _), (offset_at, code) = layout["magic"], layout["offset"]
+        if len(pair_header) >= length and pair_header.startswith(_MAGIC[length].replace(b"+", b"i"), magic_at):
+            code = ("<" if pair_header.startswith(struct.pack("<i", length)) else ">") + code
+            header = bytearray(pair_header[:length] + bytes(4))
+            header[magic_at + 1] = ord("+")
+            struct.pack_into(code, header, offset_at, length + 4)
+            return bytes(header), int(struct.unpack_from(code, pair_header, offset_at)[0])
+    return None
+
+
 def pack_header(grid: Grid, dtype: np.dtype[Any], components: int) -> bytes:
     """A header without any text. It is NIfTI-1, which every tool reads, unless an axis is too long for that."""
     length = 348 if max(grid.size) < 1 << 15 else 540
@@ -140,8 +180,9 @@ def pack_header(grid: Grid, dtype: np.dtype[Any], components: int) -> bytes:
         "sform": np.column_stack([axes * spacing, origin]).ravel().tolist(),
     }
     header = bytearray(struct.pack("<i", length) + bytes(length))
-    for name, (at, code) in _LAYOUTS[length].items():
-        struct.pack_into(f"<{code}", header, at, *fields[name])
+    for name, values in fields.items():
+        at, code = _LAYOUTS[length][name]
+        struct.pack_into(f"<{code}", header, at, *values)
     return bytes(header)
 
 

@@ -1,4 +1,4 @@
-"""Multiscale OME-Zarr stores. We write NGFF 0.5, and read 0.4 and 0.5.
+"""Multiscale OME-Zarr stores. We write NGFF 0.5, and read 0.1 to 0.5.
 
 NGFF holds a scale and a translation but no direction, so the direction is an attribute of ours beside it. Other viewers
 ignore that attribute, and show the image along its own axes.
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from fidopt.contracts.errors import Refusal
 from fidopt.imaging.chunks import Box, LazyVoxels, box_shape, boxes
+from fidopt.imaging.declared import Provided, ReadOptions, common_unit
 from fidopt.imaging.geometry import Grid, Volume, Voxels
 from fidopt.imaging.zarr_arrays import create_array, open_array, read_metadata
 
@@ -26,6 +27,7 @@ UNIT_NAMES = {
     "nm": "nanometer", "µm": "micrometer", "mm": "millimeter", "cm": "centimeter", "m": "meter", "km": "kilometer",
 }  # fmt: skip
 
+_DESCRIPTIONS = ("zarr.json", ".zattrs")
 _CHUNK = {2: (1024, 1024), 3: (32, 256, 256)}
 _COARSEST_SIDE = {2: 256, 3: 64}
 
@@ -128,9 +130,14 @@ def _multiscales(levels: list[Grid], axes: str, unit: str) -> dict[str, Any]:
 class _Store:
     axes: str
     """One letter for each stored axis: x, y, z, c, or t for any other."""
-    unit: str | None
+    space: list[dict[str, Any]]
+    """What the store says of its axes x, y and z."""
     arrays: list[Path]
     grids: list[Grid]
+
+
+def is_store(path: Path) -> bool:
+    return any((path / name).is_file() for name in (*_DESCRIPTIONS, ".zgroup", ".zarray"))
 
 
 def open_store(path: Path, level: int = 0) -> Volume:
@@ -146,10 +153,60 @@ def store_grids(path: Path) -> list[Grid]:
         return _describe(path).grids
 
 
-def store_unit(path: Path) -> str | None:
-    """NGFF's name for the unit of the store's spacing and origin, where it gives one."""
+def read_store(path: Path, options: ReadOptions) -> Provided:
+    """A store that anyone wrote, with what it says of its units."""
     with _refusing(path):
-        return _describe(path).unit
+        store = _describe(_image_group(path))
+        volume = Volume(_as_volume_axes(open_array(store.arrays[0]), store.axes), store.grids[0])
+    grid = volume.grid
+    metres, factors = common_unit([axis.get("unit") for axis in store.space])
+    # A scale is compulsory, so writers give 1 and no unit where they know none.
+    unsized = not metres and set(grid.spacing) == {1}
+    spacing = np.multiply(grid.spacing, math.nan if unsized else factors)
+    origin = np.multiply(grid.origin, np.nan_to_num(factors, nan=1))
+    sides = [(axis.get("orientation") or {}).get("value") for axis in store.space]
+    notes = []
+    if any(sides) and not all(side in _ORIENTATIONS for side in sides):
+        notes.append(f"The orientation of its axes, {sides}, is not one of a human body, and was not used")
+    return Provided(
+        volume.voxels,
+        replace(grid, spacing=tuple(spacing.tolist()), origin=tuple(origin.tolist())),
+        metres=metres,
+        doubt=None if metres or unsized else "It names no unit, so its scale was taken to be in the dataset's",
+        placed=not unsized,
+        components_are="channels",
+        warnings=tuple(notes),
+    )
+
+
+def _image_group(path: Path) -> Path:
+    """bioformats2raw keeps each image of the original file in a group of its own, numbered from 0."""
+    ome, _ = _attributes(path)
+    if "multiscales" in ome:
+        return path
+    if "plate" in ome or "well" in ome:
+        raise Refusal("It is a plate or a well of many images. Name one image's folder in it, such as A/1/0.")
+    groups = sorted(each.name for each in path.iterdir() if each.name.isdecimal())
+    if "bioformats2raw.layout" not in ome:
+        groups = ome.get("labels", [])
+    images = [name for name in groups if not _is_side_image(path / name)]
+    if len(images) > 1:
+        raise Refusal(f"It holds {len(images)} images. Name the folder of one, such as {path.name}/{images[0]}.")
+    if not images:
+        raise Refusal('It is Zarr without the "multiscales" of OME-Zarr, which say what its axes are. Add them.')
+    return path / images[0]
+
+
+def _is_side_image(group: Path) -> bool:
+    """A slide's small photographs of itself and of its label."""
+    return _attributes(group)[0]["multiscales"][0].get("name") in ("label image", "macro image", "thumbnail")
+
+
+def _attributes(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """OME's attributes, and ours."""
+    metadata = read_metadata(path, ".zattrs") if any((path / name).exists() for name in _DESCRIPTIONS) else {}
+    attributes = metadata.get("attributes", metadata)
+    return attributes.get("ome", attributes), attributes.get("fidopt", {})
 
 
 def check_levels(path: Path, *, labels: bool) -> None:
@@ -170,32 +227,29 @@ def _refusing(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Refusal(f"{path} is not a whole OME-Zarr store of NGFF 0.4 or 0.5: {error!r}.") from None
+        cause = f"its metadata lack {error}" if isinstance(error, KeyError) else error
+        raise Refusal(f"{path} is not a whole OME-Zarr store: {cause}.") from None
 
 
 def _describe(path: Path) -> _Store:
-    metadata = read_metadata(path, ".zattrs")
-    attributes = metadata.get("attributes", metadata)
-    ome, ours = attributes.get("ome", attributes), attributes.get("fidopt", {})
+    ome, ours = _attributes(path)
     multiscale = ome["multiscales"][0]
     version = ome.get("version") or multiscale.get("version", "0.4")
-    if version not in ("0.4", "0.5") or ours.get("format", 1) != 1:
+    if version not in ("0.1", "0.2", "0.3", "0.4", "0.5") or ours.get("format", 1) != 1:
         raise Refusal(f"{path} is in a format that this fidopt does not read (NGFF {version}). Save it as NGFF 0.5.")
-    names = [axis["name"].lower() for axis in multiscale["axes"]]
-    axes = "".join(
-        name if name in ("x", "y", "z") else "c" if axis.get("type") == "channel" else "t"
-        for name, axis in zip(names, multiscale["axes"], strict=True)
-    )
+    # Before 0.4 an axis had only a name, and before 0.3 the axes were always these five.
+    described = [{"name": axis} if isinstance(axis, str) else axis for axis in multiscale.get("axes", "tczyx")]
+    axes = "".join(map(_letter, described))
+    if "x" not in axes or "y" not in axes:
+        raise Refusal(f"The axes of {path} are {[axis['name'] for axis in described]}. Name those in space x, y and z.")
     space = [axes.index(name) for name in ("xyz" if "z" in axes else "xy")]
-    units = {multiscale["axes"][axis].get("unit") for axis in space}
-    if len(units) > 1:
-        raise Refusal(f"The axes of {path} have different units. Give them one.")
     arrays = [path / dataset["path"] for dataset in multiscale["datasets"]]
+    shared = multiscale.get("coordinateTransformations", [])
     placements = [
-        _placement([*dataset["coordinateTransformations"], *multiscale.get("coordinateTransformations", [])], space)
+        _placement([*dataset.get("coordinateTransformations", []), *shared], space)
         for dataset in multiscale["datasets"]
     ]
-    direction = np.reshape(ours.get("direction") or _oriented(multiscale["axes"], space), (len(space), len(space)))
+    direction = np.reshape(ours.get("direction") or _oriented(described, space), (len(space), len(space)))
     first = placements[0][1]
     grids = [
         Grid(
@@ -206,7 +260,13 @@ def _describe(path: Path) -> _Store:
         )
         for array, (scale, translation) in zip(arrays, placements, strict=True)
     ]
-    return _Store(axes, units.pop(), arrays, grids)
+    return _Store(axes, [described[axis] for axis in space], arrays, grids)
+
+
+def _letter(axis: dict[str, Any]) -> str:
+    name = axis["name"].lower()
+    kind = axis.get("type") or ("channel" if name == "c" else "space")
+    return "c" if kind == "channel" else name if kind == "space" and name in ("x", "y", "z") else "t"
 
 
 _ORIENTATIONS = {
@@ -236,8 +296,8 @@ def _placement(transformations: list[dict[str, Any]], space: list[int]) -> tuple
 
 def _as_volume_axes(array: LazyVoxels, axes: str) -> LazyVoxels:
     """The stored axes as (z, y, x), then the channels where there are several."""
-    if any(name == "t" and length > 1 for name, length in zip(axes, array.shape, strict=True)):
-        raise ValueError("it holds several time points, where one image is expected")
+    if steps := [length for name, length in zip(axes, array.shape, strict=True) if name == "t" and length > 1]:
+        raise Refusal(f"It is a series of {steps[0]} images, such as time points, where one is expected. Save one.")
     kept = [axes.index(name) for name in "zyxc" if name in axes and (name != "c" or array.shape[axes.index(name)] > 1)]
     if kept == list(range(len(axes))):
         return array

@@ -30,6 +30,7 @@ def accept_outputs(
     request = AcceptRequest(
         interface=cases.interface,
         large=cases.case_set.large,
+        unit=cases.evaluation.unit if cases.interface.task else "mm",
         voxels=voxels,
         terminology=cases.evaluation.labels if cases.interface.task else None,
         items=tuple(items.values()),

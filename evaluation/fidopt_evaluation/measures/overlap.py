@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fidopt.contracts.errors import Refusal
 from fidopt.imaging.chunks import Box
 from fidopt.imaging.geometry import Grid
-from fidopt.imaging.outputs import MOST_IDS
+from fidopt.imaging.label_maps import MOST_IDS
 from fidopt_evaluation.kernels import run
 from fidopt_evaluation.measures.blocks import label_blocks, widened
 from fidopt_evaluation.measures.labels import Numbered

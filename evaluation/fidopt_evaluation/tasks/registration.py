@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from fidopt.contracts.interfaces import FIELD_FILE
 from fidopt.imaging.chunks import LazyVoxels
 from fidopt.imaging.geometry import Grid, Volume
+from fidopt.imaging.label_maps import label_ids
 from fidopt.imaging.nifti import naming, write_nifti
-from fidopt.imaging.outputs import label_ids
 from fidopt_evaluation.measures.regularity import Regularity, determinants, measure_regularity
 from fidopt_evaluation.measures.warping import (
     compare_warped,

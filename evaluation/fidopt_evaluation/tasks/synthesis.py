@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import DEFAULT_TOLERANCE
+from fidopt.imaging.chunks import largest_magnitude
 from fidopt.imaging.geometry import Volume, Voxels
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.otsu import otsu_body
@@ -18,10 +20,13 @@ from fidopt.tasks.synthesis import IMAGE_FILE
 from fidopt_evaluation.measures.overlap import Overlap
 from fidopt_evaluation.measures.similarity import CT_LOW, Similarity, lowest_value, measure_similarity
 from fidopt_evaluation.pictures import BLUE, ORANGE, Canvas, Colour, Panel, Scene, shades, values_at, window_of
-from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation, reading
+from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation, reading, saved_as
 from fidopt_evaluation.tasks import NotComputed, Scorer, Wanted, once
 from fidopt_evaluation.tasks.segmentation import match_labels, structures_of
+from fidopt_evaluation.truth import Truth
 
+_MOST_RANGES = 1000
+"""A synthetic value may be this many times the intensity range, or the real image's largest value."""
 _ERROR_SHARE = 0.05
 """The share of the intensity range at which an error is drawn in full colour."""
 
@@ -41,8 +46,11 @@ class SynthesisScorer(Scorer[Prediction]):
         # Only the ground truth says whether the target is in colour, which a 2D one may be.
         unknown = None if wanted.expected.grid.dimension == 2 else 1
         components = wanted.truth.components("target") if wanted.truth else unknown
-        with reading(folder, IMAGE_FILE) as path:
-            return Prediction(read_image(path, wanted.expected, components))
+        with reading(folder, saved_as(folder, IMAGE_FILE, wanted.expected)) as path:
+            image = read_image(path, wanted.expected, components)
+            if wanted.truth:
+                _check_magnitude(image, wanted.truth)
+        return Prediction(image)
 
     @staticmethod
     def write(prediction: Prediction, folder: Path) -> None:
@@ -128,6 +136,15 @@ class SynthesisScorer(Scorer[Prediction]):
 
 
 SCORER = SynthesisScorer
+
+
+def _check_magnitude(image: Volume, truth: Truth) -> None:
+    largest = largest_magnitude(image) / _MOST_RANGES
+    if largest > truth.evaluation.dynamic_range and largest > largest_magnitude(truth.volume("target")):
+        raise Refusal(
+            f"It holds a value of {largest * _MOST_RANGES:.3g}, far beyond any in such an image. "
+            "Check its scaling, and that it holds no fill value and has not diverged."
+        )
 
 
 def _scaled(values: NDArray[Any], largest: float, colour: Colour) -> NDArray[np.float64]:
