@@ -52,7 +52,7 @@ def apply(
         _print_phase(f"{settings.slug}/{phase.slug}", phase)
         if phase.slug in previews:
             _print_preview(previews[phase.slug], switched=switch)
-    print(f"{connection.url}/c/{settings.slug}")
+    print(f"{connection.site}/c/{settings.slug}")
     if wrong := [phase.slug for phase in status.phases if phase.problems]:
         raise Refusal(f"The settings are stored, and {', '.join(wrong)} must be mended as above. Then apply again.")
 

@@ -77,7 +77,7 @@ def _print_result(connection: "Connection", submission_id: str, resume: str, as_
     from fidopt.client import following
     from fidopt.client.connection import Unreachable
 
-    report(f"Submitted: {connection.url}/submissions/{submission_id}")
+    report(f"Submitted: {connection.site}/submissions/{submission_id}")
     try:
         view = following.wait_for_end(connection, submission_id)
         standing = following.wait_for_standing(connection, view)
@@ -90,6 +90,6 @@ def _print_result(connection: "Connection", submission_id: str, resume: str, as_
     if log := following.failure_log(connection, view):
         report(log)
     if view.replay_id:
-        report(f"It is run again on a public case, for its log: {connection.url}/submissions/{view.replay_id}")
+        report(f"It is run again on a public case, for its log: {connection.site}/submissions/{view.replay_id}")
     if view.state != "scored":
         raise Refusal(printable(view.message))

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +14,15 @@ from urllib.parse import urlsplit
 import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from fidopt.contracts.accounts import IssuedToken, SignInOptions, TokenExchange, is_loopback, is_private_channel
+from fidopt.contracts.accounts import (
+    SITE_HEADER,
+    IssuedToken,
+    SignInOptions,
+    TokenExchange,
+    is_loopback,
+    is_private_channel,
+    site_origin,
+)
 from fidopt.contracts.documents import FROM_ANY_RELEASE, parse_document, write_atomically
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import cache_folder
@@ -47,6 +55,10 @@ class _Outage(Exception):
 class Connection:
     def __init__(self, url: str, token: str | None = None) -> None:
         self.url = _checked_url(url)
+        self.site = self.url
+        """Where a browser opens the site. It differs from `url` in compose's containers, and behind a proxy."""
+        if url == os.environ.get("FIDOPT_URL"):
+            self._note_site(os.environ.get("FIDOPT_LOCAL_URL", ""))
         self.token = token
         self.renew_token: Callable[[], str] | None = None
         """Called once if the server refuses the token."""
@@ -59,6 +71,10 @@ class Connection:
             timeout=httpx.Timeout(120, connect=10),
             transport=direct,
         )
+
+    def _note_site(self, address: str) -> None:
+        with suppress(ValueError):
+            self.site = site_origin(address)
 
     def get(self, path: str, model: type[T]) -> T:
         return self._parse(self.request("GET", path), model)
@@ -91,6 +107,7 @@ class Connection:
         signed = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         with self._http.stream(method, path, headers=signed | (headers or {}), **options) as response:
             self._patience = PATIENCE_SECONDS
+            self._note_site(response.headers.get(SITE_HEADER, ""))
             if response.status_code in (408, 502, 503, 504):
                 raise _Outage(self._complaint(response))
             if not response.is_success:
@@ -166,7 +183,7 @@ def _saved_huggingface_token() -> str:
 
 def sign_in_with_huggingface(connection: Connection) -> None:
     """The server's own token is kept for later commands, so that the other is sent once."""
-    fix = f"Make a token at {connection.url}/account, and set FIDOPT_TOKEN."
+    fix = f"Make a token at {connection.site}/account, and set FIDOPT_TOKEN."
     if not connection.get("/sign-in", SignInOptions).huggingface_tokens:
         raise Refusal(f"This needs an account. {fix}")
     foreign = (os.environ.get("HF_TOKEN") or _saved_huggingface_token()).strip()

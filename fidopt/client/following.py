@@ -36,7 +36,7 @@ def wait_for_standing(connection: Connection, view: SubmissionView) -> Standing:
 
 def result_document(connection: Connection, view: SubmissionView, standing: Standing) -> dict[str, Any]:
     """The submission, which is also its line: `name`, `aggregates`, and `rank` with `rank_interval`, or `reason`."""
-    document = view.model_dump(mode="json", exclude={"problem"}) | {"url": f"{connection.url}/submissions/{view.id}"}
+    document = view.model_dump(mode="json", exclude={"problem"}) | {"url": f"{connection.site}/submissions/{view.id}"}
     line = standing.line.model_dump(mode="json") if standing.line else {"reason": standing.reason}
     return document | {key: line[key] for key in ("rank", "rank_interval", "reason") if key in line}
 

@@ -8,6 +8,9 @@ from pydantic import Field
 
 from fidopt.contracts.uploads import Message
 
+SITE_HEADER = "Fidopt-Site"
+"""In the API's answers: the address at which people open the site, if its settings give one."""
+
 
 class AccountView(Message):
     name: str
@@ -52,3 +55,12 @@ def is_private_channel(url: str) -> bool:
     """Whether another service's secret may be sent there."""
     parts = urlsplit(url)
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
+
+
+def site_origin(address: str) -> str:
+    """As the start of a link. A site cannot be served under a path."""
+    parts = urlsplit(address.strip())
+    is_plain = address.isascii() and " " not in parts.netloc and not (parts.path.strip("/") or parts.query)
+    if parts.scheme not in ("http", "https") or not parts.hostname or not is_plain:
+        raise ValueError("Give an address such as https://benchmark.example.org, in ASCII and with no path.")
+    return f"{parts.scheme}://{parts.netloc}".replace("://0.0.0.0", "://localhost")

@@ -7,7 +7,7 @@ import platformdirs
 from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from fidopt.contracts.accounts import is_private_channel
+from fidopt.contracts.accounts import is_private_channel, site_origin
 from fidopt.contracts.documents import describe_problems
 from fidopt.contracts.errors import Refusal
 
@@ -41,6 +41,10 @@ class ServerSettings(BaseSettings):
 
     domain: str | None = None
     """The name under which an HTTPS proxy serves the site."""
+    public_url: str | None = None
+    """The address at which people open the site, where a proxy of your own serves it."""
+    local_url: str | None = None
+    """The address at which the server's own machine opens it, where a container's port is published as another."""
     max_upload_gb: float = Field(default=50, gt=0)
     max_account_gb: float = Field(default=200, gt=0)
     """What the server holds for one participant, in all."""
@@ -69,12 +73,26 @@ class ServerSettings(BaseSettings):
             raise ValueError("Give an address that starts with https://, since secrets are sent to it.")
         return address
 
+    @field_validator("public_url", "local_url")
+    @classmethod
+    def _be_an_origin(cls, address: str | None) -> str | None:
+        return address and site_origin(address)
+
     @field_validator("oidc_client_id")
     @classmethod
     def _go_with_issuer(cls, client_id: str | None, info: ValidationInfo) -> str | None:
         if "oidc_issuer" in info.data and bool(client_id) != bool(info.data["oidc_issuer"]):
             raise ValueError("Set it together with FIDOPT_OIDC_ISSUER, or neither.")
         return client_id
+
+    @property
+    def public_address(self) -> str | None:
+        return self.public_url or (self.domain and f"https://{self.domain}")
+
+    @property
+    def address_file(self) -> Path:
+        """Holds the address that the server printed when it last started."""
+        return self.folder / "address"
 
     @property
     def issuer(self) -> str | None:

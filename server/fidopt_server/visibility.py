@@ -1,17 +1,20 @@
 """Who may see what. Pages, the API and downloads all ask here, so that they cannot disagree."""
 
+from sqlalchemy import ColumnElement, or_, select, true
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.submissions import Bundle
 from fidopt_server.accounts.accounts import organises
+from fidopt_server.challenges.members import require_parent, why_not_admitted
 from fidopt_server.challenges.queries import team_id_of
 from fidopt_server.database.base import now
-from fidopt_server.database.tables import Account, CaseSetVersion, Phase, State, Submission
-from fidopt_server.refusals import NotFound
+from fidopt_server.database.tables import Account, CaseSetVersion, Membership, Phase, Role, State, Submission
+from fidopt_server.refusals import Forbidden, NotFound
 
 
 def is_withheld(session: Session, phase: Phase, viewer: Account | None) -> bool:
+    """Whether the phase's board is hidden from the viewer."""
     return phase.is_blind and not organises(session, viewer, phase.challenge_id)
 
 
@@ -21,6 +24,18 @@ def owns(session: Session, submission: Submission, viewer: Account | None) -> bo
         return False
     team_id = team_id_of(session, viewer, submission.phase.challenge_id)
     return submission.account_id == viewer.id or (team_id is not None and submission.team_id == team_id)
+
+
+def owned_by(account: Account) -> ColumnElement[bool]:
+    """`owns`, as a condition on submissions."""
+    teams = select(Membership.team_id).where(Membership.account_id == account.id)
+    return or_(Submission.account_id == account.id, Submission.team_id.in_(teams))
+
+
+def organised_by(viewer: Account) -> ColumnElement[bool]:
+    """A condition on phases."""
+    challenges = select(Membership.challenge_id).filter_by(account_id=viewer.id, role=Role.ORGANISER)
+    return true() if viewer.is_admin else Phase.challenge_id.in_(challenges)
 
 
 def organises_its_challenge(session: Session, submission: Submission, viewer: Account | None) -> bool:
@@ -44,6 +59,29 @@ def may_see_cases(session: Session, submission: Submission, viewer: Account | No
     return not submission.on_hidden_cases and owns(session, submission, viewer)
 
 
+def find_with_cases(session: Session, submission_id: str, viewer: Account, what: str) -> Submission:
+    """For someone who asks for `what` of a single case. If the cases are hidden, the caller writes the audit log."""
+    submission = find_submission(session, submission_id, viewer)
+    if not may_see_cases(session, submission, viewer):
+        raise Forbidden(f"The {what} of a hidden case is not shown. Send a try-out to see yours on public cases.")
+    return submission
+
+
+def may_see_scores(session: Session, submission: Submission, viewer: Account | None) -> bool:
+    """Its scores over all cases, for someone who may see the submission."""
+    return not submission.phase.is_blind or may_see_cases(session, submission, viewer)
+
+
+def may_see_totals(session: Session, submission: Submission, viewer: Account | None) -> bool:
+    """Its time, its memory and the causes of its failed cases.
+
+    A total over only some hidden cases can be a single case's value. So there is none while it runs, nor after it was
+    cancelled or stopped early.
+    """
+    ran_every_case = submission.state.is_final and submission.cases_done == submission.cases_total
+    return (ran_every_case and submission.state is not State.CANCELLED) or may_see_cases(session, submission, viewer)
+
+
 def shows_details(submission: Submission) -> bool:
     """Never our own evaluator's document, which lists the hidden cases."""
     phase = submission.phase
@@ -51,9 +89,13 @@ def shows_details(submission: Submission) -> bool:
     return submission.on_hidden_cases and has_own_evaluator and phase.settings.result_details
 
 
-def is_on_board(submission: Submission) -> bool:
-    is_entry = submission.on_hidden_cases and submission.state is State.SCORED and submission.published
-    return is_entry and not (submission.phase.is_blind or submission.phase.withdrawn)
+def find_with_supplement(session: Session, submission_id: str, viewer: Account | None) -> Submission:
+    """The supplementary file is public once the entry is on the board."""
+    found = session.get(Submission, submission_id)
+    is_entry = found and found.on_hidden_cases and found.state is State.SCORED and found.published
+    if found and is_entry and not (found.phase.is_blind or found.phase.withdrawn):
+        return found
+    return find_submission(session, submission_id, viewer)
 
 
 def released_cases(session: Session, phase: Phase) -> CaseSetVersion | None:
@@ -77,3 +119,17 @@ def offered_bundles(session: Session, phase: Phase) -> dict[Bundle, CaseSetVersi
         "test-inputs": test_inputs(phase),
     }
     return {bundle: cases for bundle, cases in bundles.items() if cases}
+
+
+def find_bundle(session: Session, phase: Phase, bundle: Bundle, account: Account) -> CaseSetVersion:
+    """The cases behind a download. The test inputs need all that a scored submission needs."""
+    if reason := why_not_admitted(session, account, phase.challenge):
+        raise Forbidden(reason)
+    cases = offered_bundles(session, phase).get(bundle)
+    if cases is None:
+        raise NotFound(f'{phase.target} offers no download "{bundle}".')
+    if bundle == "test-inputs":
+        if phase.settings.submission.verified_only and not account.verified:
+            raise Forbidden(f"The test inputs are for verified accounts. Ask an organiser to verify {account.name}.")
+        require_parent(session, phase, account, team_id_of(session, account, phase.challenge_id), None)
+    return cases

@@ -23,10 +23,13 @@ class Provider(ThreadingHTTPServer):
         self.key = self.signing_key = RSAKey.generate_key(2048, {"kid": "1"})
         self.claims = {}
         """Of whoever signs in next. They go on top of the right ones."""
+        self.email_claims, self.has_userinfo = {}, False
+        """They are given only for the scope `email`: at the UserInfo endpoint if there is one, else in the ID token."""
         self.users, self.asked, self.codes = {}, [], {}
 
     def discovery(self):
         paths = {"authorization_endpoint": "/authorize", "token_endpoint": "/token", "jwks_uri": "/keys"}
+        paths |= {"userinfo_endpoint": "/userinfo"} if self.has_userinfo else {}
         return {"issuer": self.url} | {name: self.url + path for name, path in paths.items()}
 
     def redeem(self, form, authorization):
@@ -37,6 +40,9 @@ class Provider(ThreadingHTTPServer):
             return 400, {"error": "invalid_grant"}
         now = int(time.time())
         claims = {"iss": self.url, "aud": CLIENT_ID, "iat": now, "exp": now + 60, "nonce": asked["nonce"]}
+        granted = self.email_claims if "email" in asked["scope"].split() else {}
+        self.userinfo = {"sub": self.claims["sub"]} | granted
+        claims |= {} if self.has_userinfo else granted
         token = jwt.encode({"alg": "RS256", "kid": "1"}, claims | self.claims, self.signing_key)
         return 200, {"access_token": "unused", "token_type": "Bearer", "id_token": token}
 
@@ -49,6 +55,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(
                 302, {}, Location=f"{asked['redirect_uri']}?{urlencode({'code': code, 'state': asked['state']})}"
             )
+        elif address.path == "/userinfo":
+            self._answer(200, provider.userinfo)
         elif address.path == "/api/whoami-v2":
             provider.asked.append(token := self.headers["Authorization"].removeprefix("Bearer "))
             self._answer(*provider.users.get(token, (401, {"error": "Invalid credentials"})))

@@ -4,11 +4,13 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select, update
 
+from fidopt.client.connection import Connection
 from fidopt.contracts.errors import Refusal
 from fidopt_server.accounts.accounts import ensure_first_admin
 from fidopt_server.commands.admin import add_user, reset_link
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import Account, Token
+from fidopt_server.settings import load_settings
 from fidopt_server.web import rates
 from fidopt_server.web.access import SESSION_COOKIE
 from fidopt_server.web.accounts.sign_in import local_path
@@ -186,3 +188,71 @@ def test_the_commands_beside_the_servers_folder(local, monkeypatch, capsys):
     assert ensure_first_admin(local.site) is None
     with pytest.raises(Refusal, match="A visitor has signed up"):
         add_user(signed_up(local)[1], admin=True)
+
+
+def test_adding_a_stranger_to_a_challenge_gives_no_reset_link(local):
+    phase = local.phase()
+    organiser, stranger, page = (
+        local.person(organises=phase),
+        local.person(password=PASSWORD),
+        f"/c/{phase.challenge.slug}",
+    )
+    address = f"/api/v1/accounts/{stranger.account.name}/reset-link"
+    organiser.http.post(
+        f"/manage/{phase.challenge.slug}/people", data={"name": stranger.account.name, "role": "participant"}
+    )
+    refusal(organiser.http.post(address), 403)
+    assert "/reset-link" not in organiser.http.get(f"/accounts?search={stranger.account.name}").text
+    assert f'action="{page}"' in stranger.http.get(page).text
+    stranger.http.post(page)
+    answer(organiser.http.post(address))
+    stranger.upload(local.phase())
+    assert "never submitted" in refusal(organiser.http.post(address), 403)
+
+
+def test_an_account_that_an_organisers_link_opened_stays_in_their_challenge(local, monkeypatch):
+    ours, theirs = local.phase(), local.phase()
+    person, browser = local.person(), local.client()
+    local.team(ours, person)
+    for issuer, status in ((local.person(organises=ours), 403), (local.person(admin=True), 204)):
+        link = answer(issuer.http.post(f"/api/v1/accounts/{person.account.name}/reset-link"))["url"]
+        post_form(browser, link, "/reset", token=link.partition("=")[2], password=PASSWORD)
+        refusal(person.http.get("/api/v1/account"), 401)
+        for phase, expected in ((ours, 204), (theirs, status)):
+            check = f"/c/{phase.target}/submit/check"
+            assert post_form(browser, "/account", check, name="a", form="container", upload="a").status_code == expected
+        if status == 403:
+            monkeypatch.setenv("FIDOPT_SERVER", str(local.site.settings.folder))
+            with pytest.raises(Refusal, match="organiser's reset link"):
+                add_user(person.account.name, admin=True)
+
+
+def test_links_carry_the_address_at_which_people_open_the_site(local, configure, address, monkeypatch, capsys):
+    admin, phase = local.person(admin=True), local.phase()
+    monkeypatch.setenv("FIDOPT_URL", address)
+    monkeypatch.setenv("FIDOPT_LOCAL_URL", "http://0.0.0.0:9000")
+    monkeypatch.setenv("FIDOPT_SERVER", str(local.site.settings.folder))
+    connection = Connection(address)
+    connection.request("GET", "/limits")
+    assert connection.site == "http://localhost:9000"
+    local.site.settings.address_file.write_text("http://127.0.0.1:8123")
+    reset_link(admin.account.name)
+    local.site.settings.address_file.unlink()
+    assert capsys.readouterr().out.startswith("http://127.0.0.1:8123/reset?token=")
+
+    configure(public_url=" https://example.org:8443/ ")
+    connection.request("GET", "/limits")
+    assert connection.site == "https://example.org:8443"
+    link = answer(admin.http.post(f"/api/v1/accounts/{admin.account.name}/reset-link"))["url"]
+    assert link.startswith("https://example.org:8443/reset?")
+    page = admin.http.get(f"/c/{phase.target}/submit").text
+    assert "pip install https://example.org:8443/client/" in page and "testserver" not in page
+    assert admin.http.get(f"/c/{phase.target}/?page=2").headers["location"] == f"/c/{phase.target}?page=2"
+    assert local.client().get("/accounts?search=a").headers["location"] == "/sign-in?next=/accounts%3Fsearch%3Da"
+
+
+@pytest.mark.parametrize("typed", ["example.org", "https://example.org/benchmark", "ftp://example.org"])
+def test_a_public_address_is_a_scheme_and_a_host(monkeypatch, typed):
+    monkeypatch.setenv("FIDOPT_PUBLIC_URL", typed)
+    with pytest.raises(Refusal, match=r"FIDOPT_PUBLIC_URL: .*with no path"):
+        load_settings()

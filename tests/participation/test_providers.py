@@ -27,6 +27,7 @@ def provider(running, configure, monkeypatch, tmp_path):
     monkeypatch.setenv("FIDOPT_CACHE", str(tmp_path / "cache"))
     running.claims = {"sub": unique("id"), "preferred_username": unique("team")}
     user = {"type": "user", "id": running.claims["sub"], "name": running.claims["preferred_username"]}
+    user["emailVerified"], running.email_claims, running.has_userinfo = True, {"email_verified": True}, False
     running.users, running.asked, running.signing_key = {HF_TOKEN: (200, user)}, [], running.key
     client = {"oidc_client_id": CLIENT_ID, "oidc_client_secret": CLIENT_SECRET}
     configure(oidc_issuer="Hugging Face", hf_endpoint=running.url, hf_tokens=True, **client)
@@ -58,6 +59,23 @@ def test_any_provider_is_found_by_discovery(local, provider, configure):
     assert "Sign in through the hospital" in local.client().get("/sign-up").text
     provider.claims["email_verified"] = False
     assert sign_in(local)["verified"] is False
+
+
+@pytest.mark.parametrize("has_userinfo", [False, True])
+@pytest.mark.parametrize(
+    ("said", "verified"), [(True, True), ("true", True), (False, False), ("false", False), (None, False)]
+)
+def test_an_account_is_verified_only_when_the_provider_says_so(local, provider, has_userinfo, said, verified):
+    provider.has_userinfo, provider.email_claims = has_userinfo, {} if said is None else {"email_verified": said}
+    assert sign_in(local)["verified"] is verified
+
+
+def test_a_hugging_face_token_that_does_not_show_the_email_gives_an_unverified_account(
+    local, provider, address, monkeypatch
+):
+    del provider.users[HF_TOKEN][1]["emailVerified"]
+    monkeypatch.setenv("HF_TOKEN", HF_TOKEN)
+    assert not connect(address).get("/account", AccountView).verified
 
 
 def test_a_name_at_the_provider_gives_no_claim_to_an_account_here(local, provider):

@@ -40,8 +40,11 @@ def find_account(session: Session, name: str) -> Account:
 
 
 def lock_account(session: Session, account_id: int) -> Account:
-    """Takes turns with whatever else changes what the account holds or may do. Rows may still be made that name it."""
-    return session.get_one(Account, account_id, with_for_update={"key_share": True})
+    """Locks the account's row, so that changes to its uploads and rights run one at a time.
+
+    The lock is FOR NO KEY UPDATE, which still lets others insert rows that refer to the account.
+    """
+    return session.get_one(Account, account_id, with_for_update={"key_share": True}, populate_existing=True)
 
 
 def organises(session: Session, account: Account | None, challenge_id: int | None = None) -> bool:
@@ -96,7 +99,7 @@ def ensure_first_admin(site: Site) -> tuple[str, str] | None:
     return name, password
 
 
-def account_of_identity(site: Site, issuer: str, subject: str, name: str, *, verified: bool = True) -> Account:
+def account_of_identity(site: Site, issuer: str, subject: str, name: str, *, verified: bool) -> Account:
     """Found by the provider's id alone. A name that an account here already has gives no claim to it."""
     try:
         with site.writing() as session:

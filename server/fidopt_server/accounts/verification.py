@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, or_, select
 from sqlalchemy.orm import Session
 
 from fidopt_server.accounts.accounts import account_named, find_account, lock_account, organises
 from fidopt_server.accounts.audit import audit
 from fidopt_server.accounts.tokens import account_of_token, issue_token, revoke_tokens, token_digest
-from fidopt_server.database.tables import Account, Identity, Membership, Token, TokenKind
+from fidopt_server.database.tables import Account, Identity, Membership, Role, Submission, Token, TokenKind, Upload
 from fidopt_server.refusals import Forbidden, NotFound
 
 MOST_LISTED = 200
@@ -28,46 +28,62 @@ def challenges_of(session: Session, account: Account) -> Sequence[int]:
 
 
 def has_authority(session: Session, organiser: Account, account: Account) -> bool:
-    """A reset link opens the whole account, so an organiser has it only over one with no more rights than theirs."""
+    """A reset link opens the whole account. So its owner must have joined, and it must hold nothing from elsewhere."""
     if organiser.is_admin:
         return True
     if organises(session, account) or session.scalar(select(exists().where(Identity.account_id == account.id))):
         return False
-    joined = challenges_of(session, account)
-    return bool(joined) and all(organises(session, organiser, challenge_id) for challenge_id in joined)
+    memberships = session.scalars(select(Membership).filter_by(account_id=account.id)).all()
+    return (
+        any(each.role is Role.PARTICIPANT and not each.unconfirmed for each in memberships)
+        and all(organises(session, organiser, each.challenge_id) for each in memberships)
+        and not _has_unsubmitted_uploads(session, account)
+    )
 
 
-def require_authority(session: Session, organiser: Account, account: Account) -> None:
-    if not has_authority(session, organiser, account):
-        raise Forbidden(
-            f"Ask a site admin to do this for {account.name}. An organiser may only for a participant "
-            "who has a password and has joined no challenge but theirs."
-        )
+def _has_unsubmitted_uploads(session: Session, account: Account) -> bool:
+    """They may be meant for another challenge."""
+    named = (Submission.upload_id, Submission.model_upload_id, Submission.supplementary_upload_id)
+    submitted = exists().where(Submission.account_id == account.id, or_(*(column == Upload.id for column in named)))
+    held = select(Upload.id).where(Upload.account_id == account.id, Upload.deleted_at.is_(None))
+    return session.scalar(held.where(~submitted).limit(1)) is not None
+
+
+def may_unverify(organiser: Account, account: Account) -> bool:
+    """Verification holds in every challenge, so an organiser may only undo their own."""
+    return organiser.is_admin or account.verified_by == organiser.id
 
 
 def note(session: Session, organiser: Account | None, account: Account, action: str) -> None:
-    """In the log of each challenge that the account has joined, or else in the site's."""
+    """In the audit log of each challenge that the account has joined, or else in the site's."""
     logs: list[int | None] = [*challenges_of(session, account)]
     for challenge_id in logs or [None]:
         audit(session, challenge_id, organiser, action)
 
 
 def set_verified(session: Session, organiser: Account, name: str, verified: bool) -> Account:
-    account = find_account(session, name)
-    if account.verified != verified:
-        if not verified:
-            require_authority(session, organiser, account)
-        account.verified = verified
-        note(
-            session, organiser, account, f"{'Verified' if verified else 'Withdrew the verification of'} {account.name}."
+    account = lock_account(session, find_account(session, name).id)
+    if account.verified == verified:
+        return account
+    if not verified and not (may_unverify(organiser, account) and has_authority(session, organiser, account)):
+        raise Forbidden(
+            f"Ask a site admin to withdraw the verification of {account.name}. An organiser can withdraw only one "
+            "that they gave, from a participant of their own challenges alone. To keep someone out of your "
+            "challenge, refuse them under People."
         )
+    account.verified, account.verified_by = verified, organiser.id if verified else None
+    note(session, organiser, account, f"{'Verified' if verified else 'Withdrew the verification of'} {account.name}.")
     return account
 
 
 def issue_reset_path(session: Session, account: Account, organiser: Account | None) -> str:
     """Without an organiser, it is asked for on the server's own machine."""
-    if organiser:
-        require_authority(session, organiser, account)
+    if organiser and not has_authority(session, organiser, account):
+        raise Forbidden(
+            f"Ask a site admin for a reset link for {account.name}. An organiser can make one only for a participant "
+            "who joined their challenge themselves, is in no other challenge, has no upload that was never "
+            "submitted, and does not sign in through a provider."
+        )
     revoke_tokens(session, account, TokenKind.RESET)
     issuer = organiser.name if organiser else ""
     secret = issue_token(session, account, TokenKind.RESET, label=issuer, lifetime=timedelta(hours=RESET_HOURS))
@@ -75,10 +91,14 @@ def issue_reset_path(session: Session, account: Account, organiser: Account | No
     return f"/reset?token={secret}"
 
 
+def _issuer(session: Session, secret: str) -> Account | None:
+    name = session.scalar(select(Token.label).where(Token.digest == token_digest(secret)))
+    return account_named(session, name) if name else None
+
+
 def account_to_reset(session: Session, secret: str) -> Account:
     account = account_of_token(session, secret, TokenKind.RESET)
-    issued_by = session.scalar(select(Token.label).where(Token.digest == token_digest(secret)))
-    issuer = account_named(session, issued_by) if issued_by else None
+    issuer = _issuer(session, secret)
     # The account may have gained rights since the link was issued.
     if account is None or (issuer and not has_authority(session, issuer, account)):
         raise NotFound("This link has been used, or has expired. Ask an organiser for another.")
@@ -88,11 +108,21 @@ def account_to_reset(session: Session, secret: str) -> Account:
 def reset_password(session: Session, secret: str, password_hash: str) -> Account:
     lock_account(session, account_to_reset(session, secret).id)
     account = account_to_reset(session, secret)
-    if account.password_hash:
-        # Whoever had the old password may have made some.
+    issuer = _issuer(session, secret)
+    # The organiser may be the one who uses the link. A site admin's link ends the confinement.
+    account.confined = issuer is not None and not issuer.is_admin
+    if account.password_hash or account.confined:
+        # Whoever had the old password may have made API tokens.
         revoke_tokens(session, account, TokenKind.API)
     set_password(session, account, password_hash)
     return account
+
+
+def why_confined(account: Account) -> str:
+    return (
+        f"The password of {account.name} was set through an organiser's reset link, so the account cannot join "
+        "another challenge or gain rights. A reset link from a site admin lifts this."
+    )
 
 
 def set_password(session: Session, account: Account, password_hash: str) -> None:

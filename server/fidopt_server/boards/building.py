@@ -20,6 +20,7 @@ from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.organising import Preview, RankChange
 from fidopt.contracts.scoring import Scoring
 from fidopt.tasks import task_of
+from fidopt_server.challenges.members import Owner, owners_of
 from fidopt_server.database.base import new_id
 from fidopt_server.database.tables import (
     Account,
@@ -76,17 +77,20 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
     paths = [(column.path, column.error_path, column.case_path) for column in scoring.columns]
     digest = hashlib.sha256(json.dumps([_MEASURING_VERSION, paths]).encode()).hexdigest()
     newly_measured: list[MeasuredResult] = []
+    show = phase.settings.leaderboard.show
 
     def contenders_under(edition: Edition) -> list[Contender]:
         scored, unscored = [], []
-        for row in session.execute(_entries(edition, digest)).all():
-            stored = row.MeasuredResult
+        rows = session.execute(_entries(edition, digest)).all()
+        owners = owners_of(session, phase, [row.Submission for row in rows])
+        for row in rows:
+            stored, owner = row.MeasuredResult, owners.get(row.Submission.id)
             if row.result_id is None:
-                unscored.append(_entry(row, None))
+                unscored.append(_entry(row, None, owner, show))
                 continue
             if stored is None:
                 newly_measured.append(stored := _measure(session, row, scoring, digest))
-            scored.append(Contender(_entry(row, stored.machine), Measurements(**stored.measurements)))
+            scored.append(Contender(_entry(row, stored.machine, owner, show), Measurements(**stored.measurements)))
         if unscored and edition.corrects_id:
             earlier = session.get_one(Edition, edition.corrects_id)
             return scored + _with_old_scores(unscored, contenders_under(earlier), earlier, phase, scoring)
@@ -165,7 +169,7 @@ def _measure(session: Session, row: Row[*tuple[Any, ...]], scoring: Scoring, dig
     return MeasuredResult(result_id=row.result_id, columns=digest, measurements=vars(measured), machine=machine)
 
 
-def _entry(row: Row[*tuple[Any, ...]], machine: str | None) -> Entry:
+def _entry(row: Row[*tuple[Any, ...]], machine: str | None, owner: Owner | None, show: str) -> Entry:
     submission: Submission = row.Submission
     is_baseline, method = submission.purpose is Purpose.BASELINE, submission.method or {}
     supplement = submission.supplementary_upload_id and f"/api/v1/submissions/{submission.id}/supplement"
@@ -173,8 +177,8 @@ def _entry(row: Row[*tuple[Any, ...]], machine: str | None) -> Entry:
     return Entry(
         id=submission.id,
         name=submission.name,
-        team=row.team or row.account or "Baseline",
-        owner=None if is_baseline else submission.party,
+        team=owner.name if owner and show != "all" else row.team or row.account or "Baseline",
+        owner=owner.key if owner else None,
         time=submission.created_at,
         kind=submission.form.value,
         # An upload's label could claim the same.

@@ -23,10 +23,10 @@ from fidopt_server.database.tables import (
 )
 from fidopt_server.queue.jobs import enqueue
 from fidopt_server.queue.workers import why_no_worker
-from fidopt_server.refusals import Conflict, Forbidden
+from fidopt_server.refusals import Conflict
 from fidopt_server.site import Site
-from fidopt_server.submissions.status import current_result
-from fidopt_server.visibility import find_submission, may_see_cases
+from fidopt_server.submissions.status import current_result, scoring_of
+from fidopt_server.visibility import find_with_cases
 
 DRAW = "draw"
 _CASES_A_JOB = 4
@@ -53,9 +53,7 @@ class Pictures:
 
 def open_result(site: Site, submission_id: str, viewer: Account) -> tuple[Submission, Result]:
     with site.reading() as session:
-        submission = find_submission(session, submission_id, viewer)
-        if not may_see_cases(session, submission, viewer):
-            raise Forbidden("Hidden cases are not shown. Send a try-out to see your results on the public ones.")
+        submission = find_with_cases(session, submission_id, viewer, "result")
         result, phase = current_result(session, submission), submission.phase
     if result is None:
         raise Conflict("This submission has no scores to show. Its own page says why.")
@@ -73,9 +71,7 @@ def cases_of_result(session: Session, result: Result) -> CaseSetVersion | None:
 
 
 def list_cases(session: Session, submission: Submission, result: Result) -> tuple[list[SeenCase], tuple[Column, ...]]:
-    version = cases_of_result(session, result)
-    default = version.scoring if version else None
-    scoring = submission.phase.scoring if submission.on_hidden_cases else default
+    scoring = scoring_of(session, submission)
     runs = {run.case_id: run for run in session.scalars(select(CaseRun).filter_by(submission_id=submission.id))}
     columns = tuple(column for column in scoring.columns if column.case_path) if scoring else ()
     values = {column.key: case_values(result.metrics, column) for column in columns}

@@ -1,13 +1,17 @@
 """Who takes part in a challenge, who organises it, and its teams."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased
 
 from fidopt.contracts.errors import Refusal
 from fidopt_server.accounts.accounts import find_account, lock_account
 from fidopt_server.accounts.audit import audit
+from fidopt_server.accounts.verification import why_confined
+from fidopt_server.challenges.queries import mark_board_stale
+from fidopt_server.challenges.quotas import belongs_to, lock_quotas, merging_quotas, share_charges
 from fidopt_server.database.base import new_id
 from fidopt_server.database.tables import (
     Account,
@@ -33,14 +37,17 @@ def membership_of(session: Session, account: Account | None, challenge: Challeng
 
 def join_challenge(session: Session, account: Account, challenge: Challenge) -> Membership:
     """Makes a participant or, where joining is by approval, an applicant."""
-    lock_account(session, account.id)
+    account = lock_account(session, account.id)
     membership = membership_of(session, account, challenge)
+    if membership is None and account.confined:
+        raise Forbidden(why_confined(account))
     is_admitted = challenge.settings.joining == "open" or account.is_admin
     if membership is None:
         membership = Membership(challenge_id=challenge.id, account_id=account.id, role=Role.APPLICANT)
         session.add(membership)
     if membership.role is Role.APPLICANT and is_admitted:
         membership.role = Role.PARTICIPANT
+    membership.unconfirmed = False
     session.flush()
     return membership
 
@@ -50,13 +57,15 @@ def why_not_admitted(session: Session, account: Account, challenge: Challenge) -
     role = membership.role if membership else None
     if account.is_admin or role in (Role.PARTICIPANT, Role.ORGANISER):
         return None
+    if role is None and account.confined:
+        return why_confined(account)
     if role is Role.REFUSED:
         return f"The organisers of {challenge.slug} have not admitted you. Ask them."
     if challenge.settings.joining == "open":
         return None
     if role is Role.APPLICANT:
         return f"Your request to join {challenge.slug} waits for an organiser's approval."
-    return f"{challenge.slug} is joined by approval. Ask to join on its page, /c/{challenge.slug}."
+    return f"{challenge.slug} admits participants by approval. Ask to join on the challenge's page."
 
 
 def require_participant(session: Session, account: Account, challenge: Challenge) -> Membership:
@@ -67,20 +76,22 @@ def require_participant(session: Session, account: Account, challenge: Challenge
 
 
 def set_role(session: Session, organiser: Account, challenge: Challenge, name: str, role: Role) -> None:
-    session.get_one(Challenge, challenge.id, with_for_update={"key_share": True})
-    account = find_account(session, name)
+    account = lock_account(session, find_account(session, name).id)
+    lock_quotas(session, challenge.id)
     if role is Role.APPLICANT:
         raise Refusal("People apply by themselves. Choose participant, organiser or refused.")
     membership = membership_of(session, account, challenge)
     if membership and membership.role is role:
         return
+    if account.confined and (role is Role.ORGANISER or membership is None):
+        raise Conflict(why_confined(account))
     was_organiser = membership is not None and membership.role is Role.ORGANISER
     if was_organiser and not organiser.is_admin and len(members(session, challenge, Role.ORGANISER)) == 1:
         raise Conflict("A challenge needs an organiser. Add another first.")
-    membership = membership or Membership(challenge_id=challenge.id, account_id=account.id)
+    membership = membership or Membership(challenge_id=challenge.id, account_id=account.id, unconfirmed=True)
     membership.role = role
-    if role is Role.REFUSED:
-        membership.team_id = None
+    if role is Role.REFUSED and membership.team_id:
+        _leave(session, membership)
     session.add(membership)
     audit(session, challenge.id, organiser, f"Set the role of {account.name} to {role}.")
 
@@ -113,8 +124,8 @@ def create_team(session: Session, account: Account, challenge: Challenge, name: 
     team = Team(challenge_id=challenge.id, name=name)
     session.add(team)
     session.flush()
-    membership.team_id = team.id
-    audit(session, challenge.id, account, f"Founded the team {name}.")
+    _enter(session, membership, team)
+    audit(session, challenge.id, account, f"Created the team {name}.")
     return team
 
 
@@ -127,36 +138,92 @@ def join_team(session: Session, account: Account, challenge: Challenge, invitati
     size = challenge.settings.team_size
     if len(session.scalars(select(Membership.account_id).where(Membership.team_id == team.id)).all()) >= size:
         raise Conflict(f"{team.name} is full: a team has at most {size} members here.")
-    membership.team_id = team.id
+    _enter(session, membership, team)
     audit(session, challenge.id, account, f"Joined the team {team.name}.")
     return team
 
 
 def leave_team(session: Session, account: Account, challenge: Challenge) -> None:
-    """Submissions and charges stay with the team. Its invitation changes, so that leaving is for good."""
+    lock_account(session, account.id)
+    lock_quotas(session, challenge.id)
     membership = membership_of(session, account, challenge)
     if membership and membership.team_id:
-        team = session.get_one(Team, membership.team_id)
-        membership.team_id, team.invitation = None, new_id()
-        audit(session, challenge.id, account, f"Left the team {team.name}.")
+        audit(session, challenge.id, account, f"Left the team {_leave(session, membership).name}.")
+
+
+def _enter(session: Session, membership: Membership, team: Team) -> None:
+    with merging_quotas(session, membership, team):
+        membership.team_id = team.id
+    _rank_again(session, team.challenge_id)
+
+
+def _leave(session: Session, membership: Membership) -> Team:
+    """The invitation changes, so that the former member needs a new one to come back."""
+    team = session.get_one(Team, membership.team_id)
+    share_charges(session, membership)
+    membership.team_id, team.invitation = None, new_id()
+    _rank_again(session, team.challenge_id)
+    return team
+
+
+def _rank_again(session: Session, challenge_id: int) -> None:
+    for phase_id in session.scalars(select(Phase.id).filter_by(challenge_id=challenge_id).order_by(Phase.id)).all():
+        mark_board_stale(session, phase_id)
 
 
 def _without_team(session: Session, account: Account, challenge: Challenge) -> Membership:
     if challenge.settings.team_size == 1:
         raise Refusal(f"{challenge.slug} has no teams: everyone takes part alone.")
     membership = require_participant(session, account, challenge)
-    session.get_one(Challenge, challenge.id, with_for_update={"key_share": True})
+    lock_quotas(session, challenge.id)
     if membership.team_id:
         raise Conflict("You are in a team already. Leave it first.")
     return membership
 
 
-def belongs_to(table: Any, account_id: int, team_id: int | None) -> ColumnElement[bool]:
-    """A team's rows, with whatever its members did before they joined: changing team must bring no new slots."""
-    if team_id is None:
-        return table.account_id == account_id
-    members = select(Membership.account_id).where(Membership.team_id == team_id)
-    return or_(table.team_id == team_id, table.account_id.in_(members))
+class Owner(NamedTuple):
+    """The team or the account that an entry is ranked for."""
+
+    key: str
+    name: str
+
+
+def current_teams(session: Session, challenge_id: int) -> dict[str, int]:
+    """Each account's team id. The keys are strings, as they are once stored as JSON."""
+    in_teams = select(Membership).where(Membership.challenge_id == challenge_id, Membership.team_id.is_not(None))
+    return {str(each.account_id): each.team_id for each in session.scalars(in_teams) if each.team_id}
+
+
+def owners_of(session: Session, phase: Phase, submissions: Sequence[Submission]) -> dict[str, Owner]:
+    """By the submission's id. A baseline has no owner."""
+    entries = sorted((each for each in submissions if each.account_id), key=lambda each: (each.created_at, each.id))
+    teams = phase.frozen_teams if phase.frozen_at else current_teams(session, phase.challenge_id)
+    # A board that was frozen before teams were recorded keeps each entry with the team that sent it.
+    team_ids = {each.id: each.team_id for each in entries} if teams is None else _ranked_teams(entries, teams)
+    senders = select(Account.id, Account.name).join(Submission).where(Submission.phase_id == phase.id).distinct()
+    accounts = {row.id: Owner(f"account-{row.id}", row.name) for row in session.execute(senders)}
+    named = session.execute(select(Team.id, Team.name).filter_by(challenge_id=phase.challenge_id))
+    by_team = {row.id: Owner(f"team-{row.id}", row.name) for row in named}
+    return {each.id: by_team.get(team_ids[each.id]) or accounts[each.account_id] for each in entries}
+
+
+def _ranked_teams(entries: Sequence[Submission], teams: Mapping[str, int]) -> dict[str, int | None]:
+    """All of one sender's entries count for the team of their latest one, so nobody holds two ranks.
+
+    What was sent alone, or for a team that has no member left, counts for the sender's present team. So a change of
+    teams can join two ranks into one, but only a new submission can split a team's entries between two.
+    """
+    last_team = {each.account_id: each.team_id for each in entries}
+    last_sender = {last_team[each.account_id]: each.account_id for each in entries}
+    with_members = set(teams.values())
+
+    def team_of(sender: int | None) -> int | None:
+        team_id = last_team[sender]
+        if team_id is None:
+            return teams.get(str(sender))
+        return team_id if team_id in with_members else teams.get(str(last_sender[team_id]), team_id)
+
+    return {each.id: team_of(each.account_id) for each in entries}
 
 
 def require_parent(

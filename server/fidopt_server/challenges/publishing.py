@@ -13,16 +13,20 @@ from fidopt_server.challenges.editions import (
     rescoring_left,
     switch_edition,
 )
-from fidopt_server.challenges.queries import lock_phase
+from fidopt_server.challenges.members import current_teams
+from fidopt_server.challenges.queries import GRACE, lock_phase
+from fidopt_server.challenges.quotas import lock_quotas
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import Account, Phase, Purpose, State, Submission
 from fidopt_server.refusals import Conflict, NotFound
+from fidopt_server.wording import moment
 
 Decision = Literal["release", "freeze", "unfreeze"]
 
 
 def decide(session: Session, account: Account, phase: Phase, decision: Decision) -> None:
     """Making a decision twice changes nothing."""
+    lock_quotas(session, phase.challenge_id)  # So that no submission arrives, and no team changes, during a freeze.
     phase = lock_phase(session, phase.id)
     match decision:
         case "release" if phase.is_blind:
@@ -30,6 +34,7 @@ def decide(session: Session, account: Account, phase: Phase, decision: Decision)
         case "freeze" if not phase.frozen_at:
             _require_ended(session, phase)
             phase.frozen_at, phase.is_open, done = now(), False, "froze the board"
+            phase.frozen_teams = current_teams(session, phase.challenge_id)
         case "unfreeze" if phase.frozen_at:
             phase.frozen_at, done = None, "unfroze the board"
         case _:
@@ -43,6 +48,11 @@ def _require_ended(session: Session, phase: Phase) -> None:
     closes_at = phase.settings.submission.closes_at
     if phase.settings.open and not (closes_at and closes_at < now()):
         raise Conflict(f"{phase.slug} is not closed. Close it, or wait for its closing date, and then freeze it.")
+    if closes_at and closes_at < now() <= closes_at + GRACE:
+        raise Conflict(
+            f"An upload that was complete by the deadline can still be submitted to {phase.slug} "
+            f"until {moment(closes_at + GRACE)}. Freeze the board after that."
+        )
     unfinished = select(Submission.id).where(
         Submission.phase_id == phase.id,
         Submission.purpose.in_([Purpose.SCORED, Purpose.BASELINE]),

@@ -1,6 +1,7 @@
 """Finds challenges and phases."""
 
 from copy import deepcopy
+from datetime import timedelta
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -8,6 +9,9 @@ from sqlalchemy.orm import Session
 from fidopt_server.database.base import Document
 from fidopt_server.database.tables import Account, Challenge, Membership, Phase
 from fidopt_server.refusals import NotFound
+
+GRACE = timedelta(minutes=5)
+"""An upload that is complete by the deadline may be submitted for this long after its last chunk arrived."""
 
 
 def find_challenge(session: Session, slug: str) -> Challenge:

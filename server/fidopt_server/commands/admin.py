@@ -19,6 +19,7 @@ def add_user(
     from fidopt_server.accounts.accounts import account_named, create_account
     from fidopt_server.accounts.audit import audit
     from fidopt_server.accounts.tokens import issue_token
+    from fidopt_server.accounts.verification import why_confined
     from fidopt_server.database.tables import TokenKind
     from fidopt_server.site import open_site
 
@@ -28,6 +29,8 @@ def add_user(
             raise Refusal(
                 f'A visitor has signed up as "{account.name}", and would gain these rights. Choose another name.'
             )
+        if admin and account.confined:
+            raise Refusal(why_confined(account))
         account.is_admin |= admin
         token = issue_token(session, account, TokenKind.API, label="fidopt admin add-user")
         audit(session, None, None, f"Made a token for {account.name}{', a site admin' if account.is_admin else ''}.")
@@ -44,9 +47,11 @@ def reset_link(name: Annotated[str, typer.Argument(help="The account's name.")])
     site = open_site()
     with site.writing() as session:
         path = issue_reset_path(session, find_account(session, name), None)
-    where = "" if site.settings.domain else " Put the site's address before it."
+    noted = site.settings.address_file
+    address = site.settings.public_address or (noted.read_text() if noted.exists() else "")
+    where = "" if address else " Put the site's address before it."
     print(f"The link works once, for {RESET_HOURS} hours.{where}", file=sys.stderr, flush=True)
-    print(f"https://{site.settings.domain}{path}" if site.settings.domain else path)
+    print(address + path)
 
 
 def backup(

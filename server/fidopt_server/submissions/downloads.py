@@ -26,14 +26,13 @@ from fidopt.pipeline.files import files_under
 from fidopt.pipeline.stage import stage_case
 from fidopt.sandbox.base import Program
 from fidopt.tasks import task_of
-from fidopt_server.challenges.members import require_parent, why_not_admitted
-from fidopt_server.challenges.queries import find_phase, team_id_of
+from fidopt_server.challenges.queries import find_phase
 from fidopt_server.database.base import new_id
 from fidopt_server.database.tables import Account, CaseSetVersion, PackedCases, Phase
 from fidopt_server.queue.jobs import enqueue_for_server
-from fidopt_server.refusals import Conflict, Forbidden, NotFound
+from fidopt_server.refusals import Conflict
 from fidopt_server.site import Site, discard_files
-from fidopt_server.visibility import offered_bundles
+from fidopt_server.visibility import find_bundle
 
 PACK_CASES = "pack-cases"
 
@@ -45,17 +44,7 @@ def request_bundle(
 ) -> tuple[Phase, PackedCases]:
     with site.reading() as session:
         phase = find_phase(session, challenge, slug)
-        if reason := why_not_admitted(session, account, phase.challenge):
-            raise Forbidden(reason)
-        cases = offered_bundles(session, phase).get(bundle)
-        if cases is None:
-            raise NotFound(f'{phase.target} offers no download "{bundle}".')
-        if bundle == "test-inputs":
-            if phase.settings.submission.verified_only and not account.verified:
-                raise Forbidden(
-                    f"The test inputs are for verified accounts. Ask an organiser to verify {account.name}."
-                )
-            require_parent(session, phase, account, team_id_of(session, account, phase.challenge_id), None)
+        cases = find_bundle(session, phase, bundle, account)
         wanted = PackedCases(case_set_id=cases.id, with_truth=bundle == "development", failed=False)
         packed = session.get(PackedCases, (wanted.case_set_id, wanted.with_truth))
     if packed is None or packed.failed:

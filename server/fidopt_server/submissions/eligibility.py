@@ -1,7 +1,9 @@
 """Whether an account may submit to a phase, and what a participant is told of the phase's rules."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
+from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import BENCHMARK
@@ -9,7 +11,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
 from fidopt.contracts.licences import method_standing
 from fidopt.contracts.quotas import Budget
-from fidopt.contracts.submissions import Asked, PhaseRules, SubmissionPlan, split_target
+from fidopt.contracts.submissions import Asked, PhaseRules, SubmissionPlan, SubmissionRequest, split_target
 from fidopt.contracts.tasks import Task
 from fidopt.contracts.uploads import Manifest, UploadKind, UploadRequest
 from fidopt.pipeline.predictions import pair_predictions
@@ -17,12 +19,13 @@ from fidopt.tasks import task_of
 from fidopt_server import visibility
 from fidopt_server.challenges import members
 from fidopt_server.challenges.members import why_not_admitted
-from fidopt_server.challenges.queries import find_phase, team_id_of
+from fidopt_server.challenges.queries import GRACE, find_phase, team_id_of
+from fidopt_server.challenges.quotas import open_book, require_slot
 from fidopt_server.database.base import now
-from fidopt_server.database.tables import Account, CaseSetVersion, Form, Phase
+from fidopt_server.database.tables import Account, CaseSetVersion, Form, Phase, Purpose, Submission, Upload
 from fidopt_server.queue.workers import live_workers
 from fidopt_server.refusals import Conflict, Forbidden, NotYet
-from fidopt_server.submissions.quotas import open_book, require_slot
+from fidopt_server.uploads.stored import complete_upload, completed_at, is_used, missing_chunks
 from fidopt_server.visibility import offered_bundles, released_cases, test_inputs
 from fidopt_server.wording import moment
 
@@ -136,7 +139,7 @@ def _asked(setting: Asked, given: bool, what: str, flag: str, excused: bool) -> 
 def check_account(session: Session, phase: Phase, account: Account, form: Form | None, try_out: bool) -> None:
     if form:
         require_form(session, phase, form, try_out=try_out)
-    require_admission(session, phase, account, now(), try_out=try_out)
+    require_admission(session, phase, account, _earliest_arrival(session, phase, account), try_out=try_out)
     if reason := why_not_admitted(session, account, phase.challenge):
         raise Forbidden(reason)
     team_id = team_id_of(session, account, phase.challenge_id)
@@ -168,3 +171,56 @@ def _top_names(manifest: Manifest) -> list[str]:
     while paths and all(path[1:] and path[0] == paths[0][0] and not path[0].endswith(".zarr") for path in paths):
         paths = [path[1:] for path in paths]
     return sorted({path[0] for path in paths})
+
+
+def repeated_submission(
+    session: Session, phase: Phase, account: Account, request: SubmissionRequest
+) -> Submission | None:
+    if request.request_key is None:
+        return None
+    earlier = session.scalar(select(Submission).filter_by(account_id=account.id, request_key=request.request_key))
+    if earlier is None:
+        return None
+    sent = (earlier.phase_id, earlier.name, earlier.upload_id, earlier.purpose is Purpose.TRY_OUT)
+    if sent != (phase.id, request.name, request.upload, request.try_out):
+        raise Conflict(f"This request has already made another submission, {earlier.id}. Start a new one.")
+    return earlier
+
+
+def take_uploads(
+    session: Session, account: Account, request: SubmissionRequest
+) -> tuple[Upload, Upload | None, Upload | None]:
+    kind = UploadKind.IMAGE if request.form == Form.CONTAINER else UploadKind.PREDICTIONS
+    upload = complete_upload(session, account, request.upload, kind)
+    # They are deleted once scored, which a second submission would not survive.
+    if kind is UploadKind.PREDICTIONS and session.scalar(select(exists().where(Submission.upload_id == upload.id))):
+        raise Conflict("These predictions have been submitted. Upload them again: what the server holds is not resent.")
+    model, supplement = (
+        complete_upload(session, account, upload_id, kind) if upload_id else None
+        for upload_id, kind in ((request.model, UploadKind.MODEL), (request.supplement, UploadKind.SUPPLEMENT))
+    )
+    return upload, model, supplement
+
+
+def arrival_of(session: Session, phase: Phase, uploads: Sequence[Upload]) -> datetime:
+    """The time that is held against the deadline: within the grace period, that of the uploads' last chunk."""
+    time = now()
+    if not _is_in_grace(phase, time):
+        return time
+    completed = max(completed_at(session, upload) for upload in uploads)
+    return completed if time - completed <= GRACE else time
+
+
+def _earliest_arrival(session: Session, phase: Phase, account: Account) -> datetime:
+    """The checks before a submission do not know its upload. They must let pass one that is resumed in time."""
+    time = now()
+    if not _is_in_grace(phase, time):
+        return time
+    unused = select(Upload).where(Upload.account_id == account.id, Upload.deleted_at.is_(None), ~is_used())
+    complete = [upload for upload in session.scalars(unused).all() if not missing_chunks(session, upload.id)]
+    return min((arrival_of(session, phase, [upload]) for upload in complete), default=time)
+
+
+def _is_in_grace(phase: Phase, time: datetime) -> bool:
+    closes_at = phase.settings.submission.closes_at
+    return closes_at is not None and closes_at < time <= closes_at + GRACE

@@ -11,7 +11,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 
 from sqlalchemy import exists, select, update
 from sqlalchemy.orm import Session, joinedload
@@ -20,7 +19,6 @@ from fidopt.contracts.licences import method_standing
 from fidopt.contracts.methods import Method
 from fidopt.contracts.runs import Failure
 from fidopt.contracts.submissions import SubmissionRequest
-from fidopt.contracts.uploads import UploadKind
 from fidopt.pipeline.score import EVALUATOR_LIMITS
 from fidopt_server.accounts.accounts import lock_account
 from fidopt_server.accounts.audit import audit
@@ -28,8 +26,10 @@ from fidopt_server.challenges import members
 from fidopt_server.challenges.editions import corrected_edition, scoring_under
 from fidopt_server.challenges.members import require_participant
 from fidopt_server.challenges.queries import mark_board_stale, team_id_of
+from fidopt_server.challenges.quotas import lock_quotas, reserve, reserve_again, settle
 from fidopt_server.database.base import Document, now
 from fidopt_server.database.tables import (
+    UNFINISHED,
     Account,
     CaseRun,
     CaseSetVersion,
@@ -42,18 +42,13 @@ from fidopt_server.database.tables import (
     Result,
     State,
     Submission,
-    Upload,
 )
 from fidopt_server.queue.jobs import cancel_jobs, enqueue, enqueue_many, offer_next
 from fidopt_server.refusals import Conflict
 from fidopt_server.site import discard_files
 from fidopt_server.submissions import eligibility
-from fidopt_server.submissions.quotas import reserve, settle
-from fidopt_server.uploads.stored import complete_upload, completed_at, discard_upload
-from fidopt_server.visibility import owns
-
-GRACE = timedelta(minutes=5)
-"""Between an upload's last chunk, which the deadline is for, and the request that submits it."""
+from fidopt_server.uploads.stored import discard_upload
+from fidopt_server.visibility import owns, released_cases
 
 _VARIANT = re.compile(r"[\w.-]+@([\w.-]+)", re.ASCII)
 
@@ -63,20 +58,26 @@ PREPARE_SECONDS = 4 * 3600
 Verdicts = dict[str, str | Failure]
 """For each case, the key of its accepted outputs, or why they were not."""
 
+_NEEDS_EVERY_CASE = "A case failed, and this phase's evaluator needs an output for every case."
 _NOT_THE_PARTICIPANT = {
     Fault.ORGANISER: "The evaluation failed through no fault of yours, so it is free. The organisers see why.",
-    Fault.PLATFORM: "The server could not finish it, through no fault of yours. It costs you nothing: submit it again.",
+    Fault.PLATFORM: (
+        "The server could not finish it, through no fault of yours, so it is free. "
+        "Submit it again, or ask an organiser to run it again."
+    ),
 }
 
 
 def receive_submission(session: Session, phase: Phase, account: Account, request: SubmissionRequest) -> Submission:
     account = lock_account(session, account.id)
-    if earlier := _repeated(session, phase, account, request):
+    if earlier := eligibility.repeated_submission(session, phase, account, request):
         return earlier
+    lock_quotas(session, phase.challenge_id)
+    session.refresh(phase)  # It may have been frozen while we waited for the lock.
     form = Form(request.form)
     eligibility.require_form(session, phase, form, try_out=request.try_out)
-    upload, model, supplement = _take_uploads(session, account, request)
-    arrived = _arrival(session, phase, [each for each in (upload, model, supplement) if each])
+    upload, model, supplement = eligibility.take_uploads(session, account, request)
+    arrived = eligibility.arrival_of(session, phase, [each for each in (upload, model, supplement) if each])
     eligibility.require_admission(session, phase, account, arrived, try_out=request.try_out)
     eligibility.require_details(phase, request.plan)
     require_participant(session, account, phase.challenge)
@@ -109,41 +110,6 @@ def receive_submission(session: Session, phase: Phase, account: Account, request
     return submission
 
 
-def _repeated(session: Session, phase: Phase, account: Account, request: SubmissionRequest) -> Submission | None:
-    if request.request_key is None:
-        return None
-    earlier = session.scalar(select(Submission).filter_by(account_id=account.id, request_key=request.request_key))
-    if earlier is None:
-        return None
-    sent = (earlier.phase_id, earlier.name, earlier.upload_id, earlier.purpose is Purpose.TRY_OUT)
-    if sent != (phase.id, request.name, request.upload, request.try_out):
-        raise Conflict(f"This request has already made another submission, {earlier.id}. Start a new one.")
-    return earlier
-
-
-def _take_uploads(
-    session: Session, account: Account, request: SubmissionRequest
-) -> tuple[Upload, Upload | None, Upload | None]:
-    kind = UploadKind.IMAGE if request.form == Form.CONTAINER else UploadKind.PREDICTIONS
-    upload = complete_upload(session, account, request.upload, kind)
-    # They are deleted once scored, which a second submission would not survive.
-    if kind is UploadKind.PREDICTIONS and session.scalar(select(exists().where(Submission.upload_id == upload.id))):
-        raise Conflict("These predictions have been submitted. Upload them again: what the server holds is not resent.")
-    model, supplement = (
-        complete_upload(session, account, upload_id, kind) if upload_id else None
-        for upload_id, kind in ((request.model, UploadKind.MODEL), (request.supplement, UploadKind.SUPPLEMENT))
-    )
-    return upload, model, supplement
-
-
-def _arrival(session: Session, phase: Phase, uploads: list[Upload]) -> datetime:
-    closes_at, time = phase.settings.submission.closes_at, now()
-    if closes_at is None or time <= closes_at:
-        return time
-    completed = max(completed_at(session, upload) for upload in uploads)
-    return completed if time - completed <= GRACE else time
-
-
 def start_submission(session: Session, submission: Submission) -> None:
     session.flush()
     phase = submission.phase
@@ -157,7 +123,8 @@ def start_submission(session: Session, submission: Submission) -> None:
         submission.case_set_id = phase.try_out_case_set_id
     version = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
     submission.cases_total = version.count if version else 0
-    submission.atlas_case_set_id = submission.atlas_case_set_id or _released_cases(session, phase)
+    released = released_cases(session, phase)
+    submission.atlas_case_set_id = submission.atlas_case_set_id or (released.id if released else None)
     if submission.licence and method_standing(submission.licence) != "ranked":
         submission.unranked_reason = f"its licence ({submission.licence}) is not among the open ones"
 
@@ -169,11 +136,6 @@ def start_submission(session: Session, submission: Submission) -> None:
         submission.cases_total = 0
         submission.outputs_kept = True
         queue_scoring(session, submission, phase.edition)
-
-
-def _released_cases(session: Session, phase: Phase) -> str | None:
-    version = session.get(CaseSetVersion, phase.try_out_case_set_id) if phase.try_out_case_set_id else None
-    return version.id if version and not version.simulated else None
 
 
 def queue_step(
@@ -222,10 +184,12 @@ def mark_running(session: Session, job: Job) -> None:
 def record_case(session: Session, job: Job, run: CaseRun) -> None:
     submission = submission_of(session, job)
     session.merge(run)
-    submission.cases_done += 1
     if run.cause and needs_every_case(session, submission):
-        fail_for_its_cases(session, submission)
-    elif submission.cases_done < submission.cases_total:
+        # The cause is that of one hidden case, so it is not given. The case is not counted, as the run is incomplete.
+        end_submission(session, submission, State.FAILED, Fault.PARTICIPANT, _NEEDS_EVERY_CASE)
+        return
+    submission.cases_done += 1
+    if submission.cases_done < submission.cases_total:
         offer_next(session, submission.id)
     elif session.scalar(select(exists().where(CaseRun.submission_id == submission.id, CaseRun.cause.is_(None)))):
         submission.state = State.SCORING
@@ -289,6 +253,8 @@ def queue_scoring(session: Session, submission: Submission, edition: Edition | N
 
 def record_result(session: Session, job: Job, metrics: Document) -> None:
     submission = submission_of(session, job)
+    if submission.failed_blamelessly and not reserve_again(session, submission):
+        return
     if submission.state is not State.SCORED:
         end_submission(session, submission, State.SCORED)
     edition_id = None
@@ -322,7 +288,7 @@ def fail_for_its_cases(session: Session, submission: Submission) -> None:
     runs = runs_of(session, submission)
     causes = Counter(run.cause for run in runs if run.cause)
     every = causes.total() == submission.cases_total or not needs_every_case(session, submission)
-    opening = "Every case failed." if every else "A case failed, and this phase needs them all."
+    opening = "Every case failed." if every else _NEEDS_EVERY_CASE
     message = " ".join([opening, *(cause.sentence for cause in sorted(causes))])
     end_submission(session, submission, State.FAILED, Fault.PARTICIPANT, message)
 
@@ -331,6 +297,9 @@ def end_with_job(session: Session, job: Job) -> None:
     """A job's problem is shown only when the fault is the participant's: those jobs take care of what they say."""
     submission = submission_of(session, job)
     if submission.state.is_final:
+        others = exists().where(Job.submission_id == submission.id, Job.state.in_(UNFINISHED))
+        if submission.failed_blamelessly and not session.scalar(select(others)):
+            settle(session, submission, ran=True)  # Its rescoring failed too, so its slot is refunded again.
         return
     if job.fault is not Fault.PARTICIPANT:
         end_submission(session, submission, State.FAILED, job.fault, _NOT_THE_PARTICIPANT[job.fault or Fault.PLATFORM])
@@ -378,7 +347,8 @@ def discard_raw_outputs(session: Session, submission: Submission) -> None:
 
 def _replay_after_failure(session: Session, submission: Submission) -> None:
     wanted = submission.purpose is Purpose.SCORED and submission.form is Form.CONTAINER
-    if not wanted or submission.state is State.CANCELLED or submission.phase.try_out_case_set_id is None:
+    is_partial = submission.state is State.CANCELLED or submission.failed_blamelessly
+    if not wanted or is_partial or submission.phase.try_out_case_set_id is None:
         return
     if session.scalar(select(exists().where(CaseRun.submission_id == submission.id, CaseRun.cause.is_not(None)))):
         same = ("phase_id", "account_id", "team_id", "form", "name", "upload_id", "model_upload_id")
@@ -409,17 +379,10 @@ def rescore_one(session: Session, submission: Submission, edition: Edition) -> b
         or session.scalar(select(scored | under_way))
     ):
         return False
+    if submission.failed_blamelessly and not reserve_again(session, submission):
+        return False
     queue_scoring(session, submission, edition)
     return True
-
-
-def rescore(session: Session, edition: Edition) -> int:
-    """Queues the phase's scored submissions, and those that failed through no fault of theirs. Gives their number."""
-    blameless = (Submission.state == State.FAILED) & (Submission.fault != Fault.PARTICIPANT)
-    candidates = select(Submission).where(
-        Submission.phase_id == edition.phase_id, (Submission.state == State.SCORED) | blameless
-    )
-    return sum(rescore_one(session, submission, edition) for submission in session.scalars(candidates).all())
 
 
 def submission_of(session: Session, job: Job) -> Submission:

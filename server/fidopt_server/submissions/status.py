@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
 from fidopt.boards.visibility import coarse, public_aggregates
@@ -18,7 +18,6 @@ from fidopt_server.database.tables import (
     CaseSetVersion,
     Job,
     JobState,
-    Membership,
     Phase,
     Purpose,
     Result,
@@ -26,7 +25,15 @@ from fidopt_server.database.tables import (
     Submission,
 )
 from fidopt_server.queue.workers import why_no_worker
-from fidopt_server.visibility import find_submission, may_see_cases, organises_its_challenge, shows_details
+from fidopt_server.visibility import (
+    find_submission,
+    may_see_cases,
+    may_see_scores,
+    may_see_totals,
+    organises_its_challenge,
+    owned_by,
+    shows_details,
+)
 
 MOST_LISTED = 200
 
@@ -35,10 +42,7 @@ def own_submissions(
     session: Session, account: Account, *, phase: Phase | None = None, request_key: str | None = None
 ) -> list[SubmissionSummary]:
     """The newest first."""
-    teams = select(Membership.team_id).where(Membership.account_id == account.id)
-    query = select(Submission).where(
-        or_(Submission.account_id == account.id, Submission.team_id.in_(teams)), Submission.purpose != Purpose.REPLAY
-    )
+    query = select(Submission).where(owned_by(account), Submission.purpose != Purpose.REPLAY)
     if phase is not None:
         query = query.where(Submission.phase_id == phase.id)
     if request_key is not None:
@@ -75,11 +79,10 @@ def view_submission(
     version = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
     runs = session.scalars(select(CaseRun).filter_by(submission_id=submission.id)).all()
     result = current_result(session, submission)
-    blind = submission.phase.is_blind and not sees_cases
+    blind = not may_see_scores(session, submission, viewer)
     metrics = None if blind or result is None else result.metrics
     scoring = scoring_of(session, submission)
-    # While it runs, the growth of these totals would give away each case's own figure.
-    totalled = runs if sees_cases or submission.state.is_final else []
+    totalled = runs if may_see_totals(session, submission, viewer) else []
     seconds = sum(run.seconds or 0 for run in totalled) or None
     memory = max((run.peak_memory_mb or 0 for run in totalled), default=0) or None
     return SubmissionView(

@@ -29,6 +29,7 @@ from fidopt_server.web.challenges import pages as challenge_pages
 from fidopt_server.web.guards import Guards, answer_errors
 from fidopt_server.web.older_clients import OlderClients
 from fidopt_server.web.operations import queue, reference
+from fidopt_server.web.pages import Links
 from fidopt_server.web.rates import Rates
 from fidopt_server.web.submissions import api as submissions_api
 from fidopt_server.web.submissions import downloads, quotas, status, submit
@@ -73,6 +74,7 @@ def create_app(site: Site) -> FastAPI:
     app.state.site = site
     app.state.rates = Rates()
     app.add_middleware(OlderClients)
+    app.add_middleware(Links)
     app.add_middleware(Guards)
     answer_errors(app)
     app.include_router(router)
@@ -97,8 +99,8 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def address_of(site: Site, listener: socket.socket) -> str:
-    if site.settings.domain:
-        return f"https://{site.settings.domain}"
+    if address := site.settings.public_address or site.settings.local_url:
+        return address
     host, port = listener.getsockname()[:2]
     shown = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, f"[{host}]" if ":" in host else host)
     return f"http://{shown}:{port}"
@@ -106,6 +108,7 @@ def address_of(site: Site, listener: socket.socket) -> str:
 
 def serve(site: Site, listener: socket.socket) -> None:
     """Returns on SIGINT or SIGTERM."""
+    site.settings.address_file.write_text(address_of(site, listener))
     # uvicorn raises the signal again when it has stopped, which would end the process before the workers are told.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)

@@ -100,7 +100,8 @@ def _answer(request: Request, status: int, message: str) -> Response:
     if request.url.path.startswith("/api/v1") or request.headers.get("accept") == "application/json":
         return JSONResponse({"detail": message.encode(errors="replace").decode()}, status)
     if status == 401 and request.method == "GET":
-        return redirect(f"/sign-in?next={quote(request.url.path)}")
+        wanted = request.url.path + f"?{request.url.query}" * bool(request.url.query)
+        return redirect(f"/sign-in?next={quote(wanted)}")
     return render(request, "error.html", status, code=status, message=message)
 
 

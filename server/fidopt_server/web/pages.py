@@ -11,7 +11,10 @@ from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, PrefixLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fidopt.contracts.accounts import SITE_HEADER
 from fidopt_server.accounts.accounts import organises
 from fidopt_server.web.access import csrf_token
 from fidopt_server.wording import byte_size, moment, period
@@ -51,8 +54,29 @@ templates.filters |= {
 
 
 def site_address(request: Request) -> str:
-    domain = request.app.state.site.settings.domain
-    return f"https://{domain}" if domain else str(request.base_url).rstrip("/")
+    """The start of a link that the request's sender can open."""
+    return request.app.state.site.settings.public_address or str(request.base_url).rstrip("/")
+
+
+class Links:
+    """Behind a proxy, a request's own host and scheme may not be those that its sender used."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_links(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                request, headers = Request(scope), MutableHeaders(scope=message)
+                if address := request.app.state.site.settings.public_address:
+                    headers[SITE_HEADER] = address
+                # Starlette answers a trailing slash with a redirect to an absolute address.
+                if message["status"] == 307:
+                    path = headers.get("location", "").removeprefix(str(request.base_url))
+                    headers["location"] = "/" + path.lstrip("/")
+            await send(message)
+
+        await self._app(scope, receive, send_with_links if scope["type"] == "http" else send)
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:

@@ -50,7 +50,8 @@ from fidopt_server.database.tables import (
     Submission,
 )
 from fidopt_server.site import Site
-from fidopt_server.submissions.flow import can_rescore, cancel_submission, rescore, start_submission
+from fidopt_server.submissions.flow import can_rescore, cancel_submission, start_submission
+from fidopt_server.submissions.rescoring import rescore
 
 log = logging.getLogger(__name__)
 

@@ -22,6 +22,7 @@ from fidopt_server.database.tables.jobs import UNFINISHED, DiscardedFiles, Fault
 from fidopt_server.database.tables.submissions import (
     CaseRun,
     Charge,
+    ChargeShare,
     Drawing,
     Form,
     Grant,
@@ -42,6 +43,7 @@ __all__ = [
     "CaseSetVersion",
     "Challenge",
     "Charge",
+    "ChargeShare",
     "Chunk",
     "DatasetGrant",
     "DiscardedFiles",

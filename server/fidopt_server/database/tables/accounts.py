@@ -28,6 +28,10 @@ class Account(Table):
     signed_up: Mapped[bool] = mapped_column(default=False)
     """Made by a visitor, and not by whoever runs the site."""
     verified: Mapped[bool] = mapped_column(default=False)
+    verified_by: Mapped[int | None]
+    """The id of the organiser who verified it, if one did."""
+    confined: Mapped[bool] = mapped_column(default=False)
+    """Its password was set through an organiser's link, so it stays within that organiser's challenges."""
     is_admin: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime] = mapped_column(default=now)
 

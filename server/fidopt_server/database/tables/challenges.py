@@ -143,6 +143,8 @@ class Membership(Table):
     account_id: Mapped[int] = mapped_column(ForeignKey("accounts.id"), primary_key=True, index=True)
     role: Mapped[Role]
     team_id: Mapped[int | None] = mapped_column(ForeignKey("teams.id"))
+    unconfirmed: Mapped[bool] = mapped_column(default=False)
+    """An organiser added the account, and its owner has not yet joined, submitted or entered a team."""
 
 
 class AuditEvent(Table):
@@ -262,6 +264,8 @@ class Phase(Table):
     """Its settings ask for that, and its checks have passed. The dates are a further condition."""
     released_at: Mapped[datetime | None]
     frozen_at: Mapped[datetime | None]
+    frozen_teams: Mapped[Document | None] = mapped_column(deferred=True)
+    """Each account's team id when the board was frozen."""
     board_revision: Mapped[int] = mapped_column(default=0)
     """Counts the changes to what the board should show, so that a stale snapshot is noticed."""
 

@@ -96,6 +96,11 @@ class Submission(Table):
         return f"team-{self.team_id}" if self.team_id else f"account-{self.account_id or 0}"
 
     @property
+    def failed_blamelessly(self) -> bool:
+        """Through the server's fault or an organiser's, so that it was refunded."""
+        return self.state is State.FAILED and self.fault in (Fault.ORGANISER, Fault.PLATFORM)
+
+    @property
     def on_hidden_cases(self) -> bool:
         return self.purpose in (Purpose.SCORED, Purpose.BASELINE)
 
@@ -165,6 +170,15 @@ class Charge(Table):
     gpu_hours: Mapped[float] = mapped_column(default=0)
     note: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class ChargeShare(Table):
+    """A charge that counts against an account because its team held the charge when a member left."""
+
+    __tablename__ = "charge_shares"
+
+    account_id: Mapped[int] = mapped_column(ForeignKey("accounts.id"), primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey("charges.submission_id"), primary_key=True, index=True)
 
 
 class Snapshot(Table):

@@ -85,7 +85,7 @@ def change_password(
 def _accounts_page(request: Request, site: Site, viewer: Account, search: str, link: str | None = None) -> Response:
     with site.reading() as session:
         rows = [
-            (each, verification.has_authority(session, viewer, each))
+            (each, verification.has_authority(session, viewer, each), verification.may_unverify(viewer, each))
             for each in verification.list_accounts(session, search)
         ]
     is_cut = len(rows) == verification.MOST_LISTED

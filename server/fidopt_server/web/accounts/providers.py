@@ -46,7 +46,7 @@ def _provider(request: Request, site: Site) -> Any:
         client_id=settings.oidc_client_id,
         client_secret=settings.oidc_client_secret and settings.oidc_client_secret.get_secret_value(),
         server_metadata_url=f"{settings.issuer}/.well-known/openid-configuration",
-        client_kwargs={"scope": "openid profile", "code_challenge_method": "S256", "timeout": 20},
+        client_kwargs={"scope": "openid profile email", "code_challenge_method": "S256", "timeout": 20},
     )
 
 
@@ -89,12 +89,19 @@ async def return_from_provider(request: Request, site: TheSite, _: Anyone) -> Re
         "aud": {"essential": True, "values": [site.settings.oidc_client_id]},
     }
     with _provider_faults(site):
-        claims = (await provider.authorize_access_token(request, claims_options=required))["userinfo"]
+        token = await provider.authorize_access_token(request, claims_options=required)
+        claims = token["userinfo"]
         subject = claims["sub"]
         if not (isinstance(subject, str) and 0 < len(subject) <= 255):
             raise ValueError("the ID token names no subject")
+        # A provider may keep these claims out of the ID token (OpenID Connect Core, section 5.4).
+        if "email_verified" not in claims and (await provider.load_server_metadata()).get("userinfo_endpoint"):
+            more = await provider.userinfo(token=token)
+            if more.get("sub") != subject:
+                raise ValueError("the UserInfo answer is about another subject")
+            claims = dict(more) | dict(claims)
     name = str(claims.get("preferred_username") or claims.get("name") or "")
-    verified = claims.get("email_verified") is not False
+    verified = claims.get("email_verified") in (True, "true")  # Some providers send a string.
     account = await run_in_threadpool(account_of_identity, site, issuer, subject, name, verified=verified)
     response = await run_in_threadpool(start_session, request, site, account, flow["next"])
     response.delete_cookie(_FLOW_COOKIE, _PATH)
@@ -129,7 +136,7 @@ def exchange_token(site: Site, token: str) -> IssuedToken:
     if not site.settings.hf_tokens:
         raise NotFound("This server takes no Hugging Face token. Make a token on your account page.")
     user = _who_is(site.settings.hf_endpoint, token)
-    verified = user.email_verified is not False
+    verified = user.email_verified is True
     account = account_of_identity(site, site.settings.hf_endpoint, user.id, user.name, verified=verified)
     with site.writing() as session:
         earlier = [token for token in api_tokens(session, account) if token.label == _LABEL]

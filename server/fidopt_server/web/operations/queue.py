@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
-from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
 from fidopt_server.database.base import now
@@ -18,15 +18,14 @@ from fidopt_server.database.tables import (
     Fault,
     Job,
     JobState,
-    Membership,
     Phase,
-    Role,
     State,
     Submission,
     Worker,
 )
 from fidopt_server.queue.workers import live_workers, why_none_of
 from fidopt_server.site import Site
+from fidopt_server.visibility import organised_by
 from fidopt_server.web.access import Admin, AnyOrganiser, TheSite
 from fidopt_server.web.pages import render
 
@@ -56,7 +55,7 @@ def overview(session: Session, viewer: Account) -> Overview:
     listed = (
         select(Submission)
         .join(Phase)
-        .where(_organised_by(viewer))
+        .where(organised_by(viewer))
         .options(joinedload(Submission.phase))
         .limit(MOST_LISTED)
     )
@@ -70,11 +69,6 @@ def overview(session: Session, viewer: Account) -> Overview:
         unfinished=session.scalars(unfinished.order_by(Submission.created_at)).all(),
         failed=session.scalars(failed.order_by(Submission.finished_at.desc())).all(),
     )
-
-
-def _organised_by(viewer: Account) -> ColumnElement[bool]:
-    challenges = select(Membership.challenge_id).filter_by(account_id=viewer.id, role=Role.ORGANISER)
-    return true() if viewer.is_admin else Phase.challenge_id.in_(challenges)
 
 
 class QueueMetrics(Collector):

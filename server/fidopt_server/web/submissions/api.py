@@ -11,14 +11,15 @@ from fidopt.contracts.tasks import case_file_name
 from fidopt_server.accounts.audit import audit
 from fidopt_server.boards import snapshots
 from fidopt_server.challenges.queries import find_phase
-from fidopt_server.database.tables import Account, CaseRun, Submission
-from fidopt_server.refusals import Forbidden, NotFound
+from fidopt_server.database.tables import Account, CaseRun
+from fidopt_server.refusals import NotFound
 from fidopt_server.site import Site
 from fidopt_server.submissions import eligibility, flow
 from fidopt_server.submissions.eligibility import phase_rules
+from fidopt_server.submissions.rescoring import rerun
 from fidopt_server.submissions.status import own_submissions, view_submission
 from fidopt_server.uploads.stored import StoredUpload
-from fidopt_server.visibility import find_submission, is_on_board, may_see_cases
+from fidopt_server.visibility import find_submission, find_with_cases, find_with_supplement
 from fidopt_server.web.access import Anyone, SignedIn, TheSite
 from fidopt_server.web.pages import attachment, plain_text
 from fidopt_server.web.rates import SUBMISSIONS, spend
@@ -83,6 +84,13 @@ def cancel_submission(submission: str, site: TheSite, viewer: SignedIn) -> None:
         flow.cancel(session, find_submission(session, submission, viewer), viewer)
 
 
+@router.post("/submissions/{submission}/rerun", status_code=204)
+def rerun_submission(submission: str, site: TheSite, viewer: SignedIn) -> None:
+    """For organisers: runs again an entry that failed through no fault of its own. It keeps its time of arrival."""
+    with site.writing() as session:
+        rerun(session, find_submission(session, submission, viewer), viewer)
+
+
 @router.get("/submissions/{submission}/log", response_class=StreamingResponse)
 def read_log(submission: str, case: str, site: TheSite, viewer: SignedIn) -> StreamingResponse:
     """All that the algorithm printed on one try-out case. Organisers may read any case's, and that is logged."""
@@ -103,9 +111,7 @@ def read_supplement(submission: str, site: TheSite, viewer: Anyone) -> Streaming
 
 def _case_run(site: Site, submission_id: str, case_id: str, viewer: Account, what: str) -> CaseRun:
     with site.reading() as session:
-        submission = find_submission(session, submission_id, viewer)
-        if not may_see_cases(session, submission, viewer):
-            raise Forbidden(f"The {what} of a hidden case is not shown. Send a try-out to read yours.")
+        submission = find_with_cases(session, submission_id, viewer, what)
         run = session.get(CaseRun, (submission.id, case_id))
         challenge_id = submission.phase.challenge_id
     if run is None:
@@ -135,9 +141,7 @@ def case_output(site: Site, submission_id: str, case_id: str, viewer: Account) -
 
 def supplement(site: Site, submission_id: str, viewer: Account | None) -> StreamingResponse:
     with site.reading() as session:
-        submission = session.get(Submission, submission_id)
-        if submission is None or not is_on_board(submission):
-            submission = find_submission(session, submission_id, viewer)
+        submission = find_with_supplement(session, submission_id, viewer)
     if submission.supplementary_upload_id is None:
         raise NotFound("This submission has no supplementary file.")
     stored = StoredUpload(site, submission.supplementary_upload_id)

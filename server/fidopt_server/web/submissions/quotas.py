@@ -7,8 +7,8 @@ from fidopt.contracts.documents import parse_document
 from fidopt.contracts.quotas import GrantRequest, Quota
 from fidopt_server.accounts.accounts import find_account
 from fidopt_server.challenges.queries import find_phase
+from fidopt_server.challenges.quotas import grant_slots, view_quota
 from fidopt_server.database.tables import Account, Charge
-from fidopt_server.submissions.quotas import grant_slots, view_quota
 from fidopt_server.web.access import Organiser, SignedIn, TheSite
 from fidopt_server.web.pages import redirect, render
 

@@ -7,6 +7,7 @@ from fidopt.contracts.submissions import progress_sentence
 from fidopt_server.accounts.audit import audit
 from fidopt_server.boards import snapshots
 from fidopt_server.submissions import flow
+from fidopt_server.submissions.rescoring import may_rerun, rerun
 from fidopt_server.submissions.status import scoring_of, view_submission
 from fidopt_server.visibility import find_submission, may_see_cases
 from fidopt_server.web.access import SignedIn, TheSite
@@ -26,6 +27,7 @@ def submission_page(
         scoring, phase = scoring_of(session, found), found.phase
         shown = {
             "standing": snapshots.standing(session, found, viewer),
+            "may_rerun": may_rerun(session, found, viewer),
             "sees_cases": may_see_cases(session, found, viewer),
             "has_pictures": bool(phase.edition and phase.edition.case_set and phase.edition.case_set.task),
             "scores": scores_html(view.aggregates, scoring) if view.aggregates and scoring else None,
@@ -55,3 +57,11 @@ def cancel(submission: str, site: TheSite, viewer: SignedIn) -> Response:
         found = find_submission(session, submission, viewer)
         flow.cancel(session, found, viewer)
     return redirect(f"/submissions/{found.id}")
+
+
+@router.post("/submissions/{submission}/rerun")
+def run_again(submission: str, site: TheSite, viewer: SignedIn) -> Response:
+    with site.writing() as session:
+        found = find_submission(session, submission, viewer)
+        rerun(session, found, viewer)
+    return redirect(f"/submissions/{found.id}", "It is queued again, and keeps its time of arrival.")

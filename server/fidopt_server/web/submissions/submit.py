@@ -17,10 +17,10 @@ from fidopt.contracts.uploads import UploadKind
 from fidopt.tasks import task_of
 from fidopt_server.accounts.accounts import organises
 from fidopt_server.challenges.queries import find_phase
+from fidopt_server.challenges.quotas import view_quota
 from fidopt_server.database.tables import Account, Phase
 from fidopt_server.submissions import eligibility, flow
 from fidopt_server.submissions.eligibility import phase_rules
-from fidopt_server.submissions.quotas import view_quota
 from fidopt_server.submissions.status import own_submissions
 from fidopt_server.uploads.receiving import upload_limits
 from fidopt_server.uploads.stored import stored_uploads
