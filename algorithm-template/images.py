@@ -24,3 +24,12 @@ def body(images: dict[str, Path]) -> np.ndarray:
     """The case's mask, or without one, whatever is brighter than the mean."""
     voxels = sitk.GetArrayFromImage(read(images.get("mask", images["image"])))
     return voxels > (0 if "mask" in images else voxels.mean())
+
+
+def candidates(probabilities: np.ndarray, threshold: float) -> np.ndarray:
+    """A detection map: each connected region above the threshold holds its highest probability, and the rest is 0."""
+    above = sitk.GetImageFromArray((probabilities > threshold).astype(np.uint8))
+    regions = sitk.GetArrayFromImage(sitk.ConnectedComponent(above, True))
+    highest = np.zeros(regions.max() + 1, np.float32)
+    np.maximum.at(highest, regions[regions > 0], probabilities[regions > 0])
+    return highest[regions]

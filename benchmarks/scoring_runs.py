@@ -21,10 +21,14 @@ Work = Callable[[], dict[str, float]]
 
 def fidopt(folder: Path) -> Work:
     from fidopt_evaluation.cases import read_cases
-    from fidopt_evaluation.score import score_case
+    from fidopt_evaluation.score import score_cases
 
-    (case,) = read_cases(folder / "input", folder / "truth")
-    return lambda: {key: value for key, value in score_case(case).items() if isinstance(value, float)}
+    def work() -> dict[str, float]:
+        aggregates = score_cases(cases)["aggregates"]
+        return {key: each.get("mean", each.get("value")) for key, each in aggregates.items()}
+
+    cases = read_cases(folder / "input", folder / "truth")
+    return work
 
 
 def reading(folder: Path) -> Work:

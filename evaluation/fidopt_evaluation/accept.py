@@ -64,7 +64,9 @@ def accept_item(request: AcceptRequest, item: AcceptItem, source: Path, target: 
         else:
             scorer, moving = scorer_of(request.interface.task), _grid(item.moving_grid) if item.moving_grid else None
             expected = Expected(_grid(item.grid), request.large, request.unit, moving, any_format=True)
-            wanted = Wanted(expected, request.terminology, _grid(item.moving_grid) if request.voxels else None)
+            wanted = Wanted(
+                expected, request.terminology, _grid(item.moving_grid) if request.voxels else None, request.classes
+            )
             scorer.write(scorer.read(source, wanted), target)
     except BadOutput as bad:
         return bad.failure

@@ -36,11 +36,11 @@ class Case:
         try:
             if self.job is None:
                 raise BadOutput(Cause.NO_OUTPUT, "The case has no output.")
-            wanted = Wanted(self.truth.expected, self.truth.evaluation.labels, truth=self.truth)
-            prediction = kind.read(self.job / "output", wanted)
+            evaluation = self.truth.evaluation
+            wanted = Wanted(self.truth.expected, evaluation.labels, classes=evaluation.classes, truth=self.truth)
+            return kind(self.truth, kind.read(self.job / "output", wanted), self.job), None
         except BadOutput as bad:
             return kind(self.truth, None), bad.failure
-        return kind(self.truth, prediction, self.job), None
 
 
 def read_cases(inputs: Path, truth: Path) -> list[Case]:

@@ -1,5 +1,6 @@
 """`score`: from the jobs' outputs and the ground truth to `metrics.json`."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from statistics import fmean, median, pstdev
 from typing import Any
 
 from fidopt.cohort import cohort_aggregates
-from fidopt.contracts.documents import write_document
+from fidopt.contracts.documents import write_atomically
 from fidopt.tasks import metrics_of
 from fidopt.tasks.base import Metric
 from fidopt_evaluation.cases import Case, for_each_case, read_cases
@@ -18,14 +19,21 @@ _SUMMARIES: dict[str, Any] = {"mean": fmean, "std": pstdev, "median": median, "m
 
 
 def score(inputs: Path, output: Path, truth: Path) -> None:
-    cases = read_cases(inputs, truth)
-    metrics = metrics_of(cases[0].truth.evaluation)
+    # Not indented, which would take longer than scoring a map with many candidates.
+    write_atomically(
+        output / "metrics.json", json.dumps(score_cases(read_cases(inputs, truth)), allow_nan=False).encode()
+    )
+
+
+def score_cases(cases: Sequence[Case]) -> dict[str, Any]:
+    evaluation = cases[0].truth.evaluation
+    metrics = metrics_of(evaluation)
     means = [metric for metric in metrics if not metric.of_cohort]
     rows = for_each_case(lambda case: _score_case(case, means), cases)
     aggregates = _means(rows, means)
     if statistics := [metric.key for metric in metrics if metric.of_cohort]:
         aggregates |= cohort_aggregates(rows, statistics)
-    write_document(output / "metrics.json", {"case": rows, "aggregates": aggregates})
+    return {"case": rows, "aggregates": aggregates} | ({"classes": evaluation.classes} if evaluation.classes else {})
 
 
 def _score_case(case: Case, metrics: Sequence[Metric]) -> dict[str, Any]:

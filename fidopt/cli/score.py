@@ -12,7 +12,13 @@ def score(
     name: Annotated[str, typer.Argument(help="The entry's name on the board.")],
     dataset: Annotated[str, typer.Argument(help="A dataset that is built.")],
     fields: Annotated[
-        Path, typer.Option("--fields", "--predictions", metavar="DIR", help="A folder, or a ZIP, of <case>.nii.gz.")
+        Path,
+        typer.Option(
+            "--fields",
+            "--predictions",
+            metavar="DIR",
+            help="A folder or ZIP of <case>.nii.gz, or a CSV of probabilities.",
+        ),
     ],
     voxels: Annotated[bool, typer.Option("--voxels", help="The fields are Learn2Reg's, in voxels.")] = False,
     licence: Annotated[

@@ -55,12 +55,19 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def _summary(aggregate: dict[str, float]) -> tuple[str, str]:
+    """A statistic of the cohort has a value, and no mean or deviation."""
+    if "value" in aggregate:
+        return f"{aggregate['value']:.6f}", ""
+    return f"{aggregate['mean']:.6f}", f"± {aggregate['std']:.6f}"
+
+
 def print_summary(result: "Result") -> None:
     from fidopt.local.results import kept_folder
 
     rows, provenance = result.rows, result.rows.provenance
     print(f"{provenance.method} on {provenance.dataset}")
-    print_table([("", key, f"{value['mean']:.6f}", f"± {value['std']:.6f}") for key, value in rows.aggregates.items()])
+    print_table([("", key, *_summary(aggregate)) for key, aggregate in rows.aggregates.items()])
     if provenance.unranked_reason:
         print(f"Not ranked: {provenance.unranked_reason}.")
     print(f"Rows: {result.path}")

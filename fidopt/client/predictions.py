@@ -10,7 +10,7 @@ from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.submissions import PhaseRules, SubmissionDetails
 from fidopt.contracts.tasks import Task, case_file_name
 from fidopt.pipeline.prediction_files import unpack_zip
-from fidopt.pipeline.predictions import find_predictions, find_terminology
+from fidopt.pipeline.predictions import find_predictions, find_terminology, read_prediction_table
 from fidopt.tasks import task_of
 
 
@@ -22,6 +22,9 @@ def prediction_files(source: Path, rules: PhaseRules, details: SubmissionDetails
     if source.suffix.casefold() == ".zip" and source.is_file():
         unpack_zip(source, source := scratch / source.name)
     case_ids = rules.development_cases if details.try_out else rules.cases
+    if task_of(rules.task).predictions_in_table:
+        table, _ = read_prediction_table(source, case_ids, rules.task, details.voxels)
+        return {table.path.name: table.path}
     found = find_predictions(source, case_ids, rules.task, details.voxels)
     if task_of(rules.task).writes_field and not details.voxels:
         return _compressed_fields(found, scratch / "fields")

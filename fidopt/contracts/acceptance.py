@@ -48,6 +48,8 @@ class AcceptRequest(Contract):
     """Fields are Learn2Reg's, as NIfTI or `.npz` under the name `DVF.nii.gz`. They come out in millimetres."""
     terminology: dict[int, str] | None = None
     """Stands in for a missing `terminology.json`. None makes that file necessary."""
+    classes: tuple[str, ...] = ()
+    """The classes that need a probability. With none, an output may name its own."""
     items: tuple[AcceptItem, ...]
 
 

@@ -55,7 +55,7 @@ def _image_reasons(method: Method, descriptor: Descriptor) -> Iterator[str]:
     if method.anatomy and not _among(descriptor.anatomy or "", method.anatomy):
         anatomy = descriptor.anatomy or "not given"
         yield f"it is made for {_some(method.anatomy)}, and the dataset's anatomy is {anatomy}"
-    if method.channels != descriptor.channels:
+    if method.channels != descriptor.channels and not method.do_nothing:
         taken, given = (
             f"the channels {', '.join(channels)}" if channels else "one image"
             for channels in (method.channels, descriptor.channels)

@@ -46,6 +46,8 @@ class StoredFile(Contract):
     """Relative to the dataset's folder."""
     checksum: Checksum
     image: ImageFacts | None = None
+    true_class: str | None = None
+    """What the file of the role `class` holds."""
 
 
 class PairAlignment(Contract):

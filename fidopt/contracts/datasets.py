@@ -39,8 +39,15 @@ def _without_background(labels: Any) -> Any:
     return {key: name for key, name in labels.items() if key not in ("0", 0)} if isinstance(labels, dict) else labels
 
 
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, int) else value
+
+
 AnyCase = BeforeValidator(_lower)
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+ClassName = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), BeforeValidator(_as_text)
+]
 Files = str | tuple[str, ...]
 
 
@@ -137,6 +144,12 @@ class Truth(Contract):
     """Also segment the synthetic and the real CT, and show how well they agree."""
     formulas: tuple[Formula, ...] = ()
     """Other challenges' own formulas, shown beside ours."""
+    class_column: str | None = Field(None, alias="class")
+    """Classification: the column of `source.table` with each case's true class."""
+    classes: tuple[ClassName, ...] = ()
+    """Classification: all the classes. Unless given, those that the cases have."""
+    positive: ClassName | None = None
+    """Classification: which of two classes is the positive one."""
 
 
 class Draw(Contract):
@@ -237,7 +250,7 @@ class Descriptor(Contract):
     @property
     def table_columns(self) -> tuple[str, ...]:
         """The columns that `source.table` must have."""
-        return self.groups
+        return (*self.groups, *filter(None, [self.truth.class_column]))
 
     @property
     def has_target(self) -> bool:
@@ -255,6 +268,8 @@ class Descriptor(Contract):
                 raise ValueError(f"Its format is {version}, from a later fidopt. Upgrade fidopt to read it.")
             case {"task": _}:
                 return data
+            case {"truth": {"class": str()}}:
+                return data | {"task": Task.CLASSIFICATION}
             case {"from": {"target": _}} | {"source": {"layout": {"target": _}}}:
                 return data | {"task": Task.SYNTHESIS}
             case {"from": {"images": _}} | {"source": {"layout": {"image": _}}}:

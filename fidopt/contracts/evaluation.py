@@ -18,7 +18,7 @@ class EvaluationCase(Contract):
     files: dict[str, str]
     """For each role that the case has, its path relative to `evaluation.yml`.
 
-    Roles: `fixed`, `moving`, `image`, `mask`, `fixed_mask`, `moving_mask`, `labels`, `ignore`, `target`,
+    Roles: `fixed`, `moving`, `image`, `mask`, `fixed_mask`, `moving_mask`, `labels`, `ignore`, `target`, `class`,
     `fixed_labels`, `moving_labels`, `fixed_labels_<set>`, `moving_labels_<set>`, `fixed_landmarks`, `moving_landmarks`.
     """
 
@@ -46,6 +46,10 @@ class Evaluation(Contract):
     geometry: bool = False
     formulas: tuple[Formula, ...] = ()
     """Other challenges' own formulas, shown beside ours."""
+    classes: tuple[str, ...] = ()
+    """Of a classification, in the order of its scores. Of two, the second is the positive one."""
+    all_positive: bool = False
+    """Every case of a detection has a lesion, so there is no AUROC."""
     cases: tuple[EvaluationCase, ...]
 
     def has(self, role: str) -> bool:

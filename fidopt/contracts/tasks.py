@@ -10,6 +10,8 @@ class Task(StrEnum):
     REGISTRATION = "registration"
     SEGMENTATION = "segmentation"
     SYNTHESIS = "synthesis"
+    DETECTION = "detection"
+    CLASSIFICATION = "classification"
 
 
 Modality = Literal[
@@ -32,6 +34,8 @@ class CaseDescription(Contract):
     registration: Literal["deformable", "rigid"] = "deformable"
     variant: str | None = None
     settings: str | None = None
+    classes: tuple[str, ...] = ()
+    """The names of a classification's classes. Of two, the second is the positive one."""
 
 
 def case_file_name(case_id: str) -> str:

@@ -15,7 +15,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.tables import Row, read_table, values_of
 from fidopt.contracts.tasks import Split
 from fidopt.contracts.text import Progress, several, silently
-from fidopt.corpus import checks
+from fidopt.corpus import checks, classes
 from fidopt.corpus.alignment import Align, aligned, find_matrix, pair_roles
 from fidopt.corpus.built import (
     PENDING_FILE,
@@ -148,6 +148,8 @@ def refresh(dataset: Described, split: Split, progress: Progress = silently) -> 
     if shaping(old.descriptor) != shaping(descriptor) or not same_cases or not same_labels:
         raise Refusal(f"The descriptor of {name} now asks for other cases or files. Run `{command}`.")
     table = _refreshed_table(dataset, old, progress)
+    if classes.true_classes(descriptor, table) != classes.stored_classes(old):
+        raise Refusal(f"The table of {name} now gives other true classes. Run `{command}`.")
     index = _with_subsets(name, old.model_copy(update={"descriptor": descriptor, "table": table}))
     _check_settings(descriptor, cases_in(dataset_folder(name, split), index), progress)
     _check_whole(name, index, progress)
@@ -235,7 +237,8 @@ def _build_from(
         builder = CaseBuilder(descriptor, folder, nifti, align, record.alignments if record else {})
         chosen = _choose(dataset, root, ids, split, progress)
         rows = _read_rows(descriptor, [source, root, dataset.folder], chosen, progress)
-        cases = _build_cases(builder, root, chosen, progress)
+        true_classes = classes.true_classes(descriptor, rows)
+        cases = classes.with_classes(folder, _build_cases(builder, root, chosen, progress), true_classes)
         index = _with_subsets(dataset.name, Index(descriptor=descriptor, split=split, cases=cases, table=rows))
         _check_settings(descriptor, cases_in(folder, index), progress)
         _check_whole(dataset.name, index, progress)
@@ -319,9 +322,12 @@ def _check_whole(name: str, index: Index, progress: Progress) -> None:
                 f"the other split is out of date, delete {dataset_folder(name, other_split)}:",
                 problems,
             )
+        classes.check_same_classes(index, other)
         warnings += checks.differences(*((index, other) if index.split == "test" else (other, index)))
     built = open_index(name, index, index.split)
     evaluation_of(built)
+    for line in classes.class_counts(built):
+        progress(line)
     for warning in [*warnings, *built.subset_warnings]:
         progress(f"Warning: {warning}")
 

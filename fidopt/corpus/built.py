@@ -183,11 +183,12 @@ def _index_by_reading(folder: Path, descriptor: Descriptor, split: Split) -> Ind
     cases = []
     for case in _case_folders(folder):
         files = {}
-        for role in dict.fromkeys([*descriptor.layout, *(["mask"] if descriptor.resample else [])]):
+        needed = [*descriptor.layout, *(["class"] if descriptor.truth.class_column else [])]
+        for role in dict.fromkeys([*needed, *(["mask"] if descriptor.resample else [])]):
             paths = [f"{case.name}/{role_path(role, nifti=nifti)}" for nifti in (False, True)]
             if path := next((path for path in paths if (folder / path).exists()), None):
                 files[role] = describe_file(folder, path, role)
-            elif role in descriptor.layout:
+            elif role in needed:
                 raise Refusal(f"{folder / paths[0]} is missing. Run `{build_command(folder.name, split)}`.")
         cases.append(StoredCase(id=case.name, files=files))
     return Index(descriptor=descriptor, split=split, cases=tuple(cases))

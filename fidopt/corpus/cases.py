@@ -15,7 +15,7 @@ NIFTI_SUFFIX = ".nii.gz"
 
 
 def kind_of(role: str) -> str:
-    """`image`, `mask`, `ignore`, `labels` or `landmarks`."""
+    """`image`, `mask`, `ignore`, `labels`, `landmarks` or `class`."""
     return "image" if role in IMAGES else role.split("_")[:2][-1]
 
 
@@ -27,7 +27,7 @@ def image_of(role: str) -> str:
 
 def role_path(role: str, *, nifti: bool = False) -> str:
     """Where the role's file lies in a case's folder."""
-    suffix = ".csv" if kind_of(role) == "landmarks" else NIFTI_SUFFIX if nifti else STORE_SUFFIX
+    suffix = {"landmarks": ".csv", "class": ".json"}.get(kind_of(role), NIFTI_SUFFIX if nifti else STORE_SUFFIX)
     return role + suffix if role in INPUTS else f"truth/{role}{suffix}"
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fidopt.contracts.corpus_files import Checksum, ImageFacts, StoredFile
+from fidopt.contracts.documents import read_data
+from fidopt.contracts.tables import value_key
 from fidopt.corpus.cases import kind_of
 from fidopt.imaging.chunks import blocks
 from fidopt.imaging.geometry import Grid, Reordering, Volume
@@ -56,6 +58,9 @@ def label_ids(labels: Volume) -> NDArray[Any]:
 
 def describe_file(folder: Path, path: str, role: str, known_fingerprint: str | None = None) -> StoredFile:
     """Reads a file of a built dataset for its index."""
+    if role == "class":
+        name = str(read_data(folder / path))
+        return StoredFile(path=path, checksum=Checksum(content=digest(value_key(name))), true_class=name)
     if kind_of(role) == "landmarks":
         return StoredFile(path=path, checksum=landmarks_checksum(read_landmarks(folder / path)))
     volume = open_volume(folder / path)

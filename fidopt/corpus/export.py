@@ -38,7 +38,8 @@ def export_cases(dataset: BuiltDataset, folder: Path, *, only: Sequence[str] | N
 
 def case_set_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> CaseSet:
     descriptor, cases = dataset.descriptor, _chosen(dataset, only)
-    settings = evaluation_of(dataset, only).model_dump(mode="json", exclude={"cases", "scorer"}, exclude_defaults=True)
+    evaluation = evaluation_of(dataset, only)
+    settings = evaluation.model_dump(mode="json", exclude={"cases", "scorer"}, exclude_defaults=True)
     entries = (
         CaseEntry(
             id=case.id,
@@ -49,7 +50,7 @@ def case_set_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> Cas
     )
     return CaseSet(
         interface=task_interface(descriptor.task),
-        description=descriptor.case_description,
+        description=descriptor.case_description.model_copy(update={"classes": evaluation.classes}),
         large=descriptor.large,
         checksum=digest([replace(dataset, cases=cases).checksum, settings, descriptor.channels]),
         cases=tuple(entries),
@@ -64,6 +65,7 @@ def evaluation_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> E
         labels = labels or {label: str(label) for label in found}
         names = _bearing_on(load_structures(), list(labels.values()))
     shared = ("task", "modalities", "dimension", "unit", "registration", "large")
+    every, chosen = ([case.stored for case in cases] for cases in (dataset.cases, _chosen(dataset, only)))
     return Evaluation(
         dataset=dataset.name,
         **{key: getattr(descriptor, key) for key in shared},
@@ -75,6 +77,7 @@ def evaluation_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> E
         dynamic_range=truth.dynamic_range,
         geometry=truth.geometry,
         formulas=truth.formulas,
+        **task_of(descriptor.task).settings(descriptor, every, chosen),
         cases=tuple(EvaluationCase(id=c.id, patient=c.patient, files=_paths(c)) for c in _chosen(dataset, only)),
     )
 

@@ -83,6 +83,7 @@ def _open_small(path: Path) -> Volume:
 
 
 def _panels(case: BuiltCase, side: int) -> Iterator[Image.Image]:
+    true_class = case.stored["class"].true_class if "class" in case.stored else None
     for role in (role for role in IMAGES if role in case.files):
         image = _open_small(case.files[role])
         own = {kind_of(each): path for each, path in case.files.items() if _drawn_on(each, role)}
@@ -94,14 +95,14 @@ def _panels(case: BuiltCase, side: int) -> Iterator[Image.Image]:
         for name, view in _VIEWS[image.grid.dimension].items():
             panel = Image.new("RGB", (side, side + _CAPTION))
             panel.paste(_slice(image, overlays, indices, focus, view, window, side - 4), (2, _CAPTION))
-            caption = f"{case.id}  {role}" if view == (0, 1, False) else name
+            caption = f"{case.id}  {true_class or role}" if view == (0, 1, False) else name
             ImageDraw.Draw(panel).text((4, 3), caption, "white", font_size=11)
             yield panel
 
 
 def _drawn_on(role: str, image: str) -> bool:
     belongs = image_of(role) == ("image" if image == "target" else image)
-    return belongs and kind_of(role) != "image" and role.count("_") < 2
+    return belongs and kind_of(role) not in ("image", "class") and role.count("_") < 2
 
 
 def _focus(grid: Grid, labels: NDArray[Any] | None, indices: NDArray[Any]) -> NDArray[Any]:

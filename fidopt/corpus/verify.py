@@ -16,8 +16,7 @@ from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.built import dataset_folder, dataset_name, index_of, open_index
 from fidopt.corpus.cases import kind_of
 from fidopt.corpus.catalogue import descriptor_folder
-from fidopt.corpus.checksums import landmarks_checksum, volume_checksum
-from fidopt.imaging.landmarks import read_landmarks
+from fidopt.corpus.checksums import describe_file, volume_checksum
 from fidopt.imaging.ome_zarr import STORE_SUFFIX, check_levels
 from fidopt.imaging.volumes import open_volume
 
@@ -102,10 +101,10 @@ def _differences(path: Path, role: str, expected: Checksum | None) -> Iterator[s
         yield "It is missing." if expected else "It is not among the recorded files."
         return
     try:
-        landmarks = kind_of(role) == "landmarks"
-        found = landmarks_checksum(read_landmarks(path)) if landmarks else volume_checksum(open_volume(path))
+        what = {"landmarks": "landmarks differ", "class": "class differs"}.get(kind_of(role))
+        found = describe_file(path.parent, path.name, role).checksum if what else volume_checksum(open_volume(path))
         if found.content != expected.content:
-            yield f"Its {'landmarks' if landmarks else 'voxels'} differ."
+            yield f"Its {what or 'voxels differ'}."
         if found.geometry != expected.geometry:
             yield "Its geometry (size, spacing, origin or direction) differs."
         if found == expected and path.name.endswith(STORE_SUFFIX):

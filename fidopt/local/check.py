@@ -24,11 +24,10 @@ from fidopt.pipeline.run import run_case
 from fidopt.pipeline.score import evaluate
 from fidopt.pipeline.simulated import likeness_of, simulate_task, write_cases
 from fidopt.pipeline.stage import with_atlases
-from fidopt.pipeline.trials import write_outputs
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt.tasks import task_of
-from fidopt.tasks.base import Outputs, Probe, Scored, Verdict
+from fidopt.tasks.base import Outputs, Probe, Scored, Verdict, write_outputs
 from fidopt.tasks.phantom import Likeness
 
 _SIMULATED_ATLASES = 3
@@ -146,7 +145,10 @@ def _check_probes(trial: Trial, probes: Iterator[Probe]) -> Verdict:
     verdict = Verdict(None)
     for probe in probes:
         trial.progress(f"Running it on {probe.title}.")
-        cases = write_cases(likeness_of(probe.description), {"probe": probe.images}, trial.new_folder())
+        like = likeness_of(probe.description)
+        # A probe has no ground truth, so the algorithm may name classes of its own.
+        like = replace(like, evaluation=like.evaluation.model_copy(update={"classes": ()}))
+        cases = write_cases(like, {"probe": probe.images}, trial.new_folder())
         output = trial.run(cases, "probe")
         found = output if isinstance(output, Verdict) else probe.judge(output)
         verdict = found.after(*verdict.lines, f"On {probe.title}:")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fidopt.boards.measuring import look_up
 from fidopt.boards.ranking import places
 from fidopt.contracts.applicability import why_not_applicable
 from fidopt.contracts.documents import suggest
@@ -49,7 +50,11 @@ def tune(chosen: ChosenMethod, family: str, trials: Sequence[Trial], options: Ru
             results.append(run_dataset(chosen, dataset, options, trial))
         losses = []
         for column in default_scoring(results[0].evaluation()).deciding_columns:
-            values = [result.rows.aggregates[column.key]["mean"] for result in results]
+            values = [look_up(result.rows.metrics, column.path) for result in results]
+            if None in values:
+                raise Refusal(
+                    f"{column.title} is undefined on the development cases of {dataset.name}. Add more cases."
+                )
             means[f"{dataset.name} {column.key}"] = values
             losses.append(np.array(values) * (1 if column.order == "asc" else -1))
         ranks.append(places(np.array(losses)).mean(axis=0))

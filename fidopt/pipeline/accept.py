@@ -33,6 +33,7 @@ def accept_outputs(
         unit=cases.evaluation.unit if cases.interface.task else "mm",
         voxels=voxels,
         terminology=cases.evaluation.labels if cases.interface.task else None,
+        classes=cases.evaluation.classes if cases.interface.task else (),
         items=tuple(items.values()),
     )
     return dict(zip(items, run_accept(sandbox, request, folder, cancelled), strict=True))

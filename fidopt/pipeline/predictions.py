@@ -1,4 +1,4 @@
-"""Predictions computed elsewhere for a built-in task: a folder with one file a case, paired by name."""
+"""Predictions computed elsewhere for a built-in task: a file or a table's row for each case, paired by name."""
 
 import re
 from collections import defaultdict
@@ -10,17 +10,21 @@ from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter, link_or_copy
 from fidopt.contracts.interfaces import TERMINOLOGY_FILE
+from fidopt.contracts.tables import Row, Table, read_table
 from fidopt.contracts.tasks import Task, case_file_name
+from fidopt.contracts.text import several
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import visible_entries
 from fidopt.pipeline.prediction_files import unpack_zip
 from fidopt.tasks import task_of
+from fidopt.tasks.base import write_outputs
 
 _NAME = re.compile(
     r"(.+?)(\.nii\.gz|\.nii|\.npz|\.npy|\.mha|\.mhd|\.nrrd|\.tiff?|\.gz|(?:\.zfp|\.ome)?\.zarr)", re.IGNORECASE
 )
 _LEARN2REG_NAME = re.compile(r"disp(_\d+_\d+){1,2}", re.IGNORECASE)
 _ZFP_SUFFIX = ".zfp.zarr"
+_TABLE_ENDINGS = (".csv", ".tsv")
 _MOST_SUGGESTIONS = 50
 
 
@@ -35,9 +39,52 @@ def prediction_outputs(
     task, names = cases.interface.task, names or dict(zip(cases.ids, cases.ids, strict=True))
     if source.suffix.casefold() == ".zip" and source.is_file():
         unpack_zip(source, source := folder / "unpacked" / source.name)
+    if task_of(task).predictions_in_table:
+        table, rows = read_prediction_table(source, list(names.values()), task, voxels, cases.evaluation.classes)
+        by_name = task_of(task).outputs_of_rows(table, rows, cases.evaluation)
+        return {each: write_outputs(by_name[names[each]], folder / str(number)) for number, each in enumerate(names)}
     found = find_predictions(source, list(names.values()), task, voxels)
     files = {case_id: found[name] for case_id, name in names.items()}
     return _lay_out(files, task, find_terminology(found), folder)
+
+
+def read_prediction_table(
+    source: Path, case_ids: Sequence[str], task: Task, voxels: bool, columns: Sequence[str] = ()
+) -> tuple[Table, dict[str, Row]]:
+    """The table that `source` is or holds, and each case's row. A case without one gets an empty row, and so fails."""
+    folder = source.parent if source.is_file() else _unwrap(source) if source.is_dir() else None
+    if folder is None:
+        raise Refusal(f"{source} does not exist. Give a CSV file with a row for each case.")
+    names = [source.name] if source.is_file() else [each.name for each in visible_entries(folder) if each.is_file()]
+    table = read_table(folder / _table_among(names, task, voxels, str(source)), columns)
+    if table.case_column in case_ids:
+        raise Refusal(f'{table.path} has no header. Add a first row that names the columns, beginning with "case".')
+    rows = table.rows_of(case_ids)
+    paired, missing = {row[table.case_column] for row in rows.values()}, [each for each in case_ids if each not in rows]
+    strangers = {
+        line: name for line, row in table.rows.items() if (name := row.get(table.case_column, "")) not in paired
+    }
+    if strangers:
+        listed = list(strangers.items())[:_MOST_SUGGESTIONS]
+        raise Refusal.listing(
+            f'{len(strangers)} rows of {table.path} name none of the {len(case_ids)} cases in "{table.case_column}":',
+            [f"Line {line}: {name[:100]!a}.{suggest(name[:100], missing)}" for line, name in listed],
+        )
+    return table, {case_id: rows.get(case_id, {}) for case_id in case_ids}
+
+
+def _table_among(names: Sequence[str], task: Task, voxels: bool, where: str) -> str:
+    _check_voxels(task, voxels)
+    tables = [name for name in names if name.casefold().endswith(_TABLE_ENDINGS) and not is_litter(name)]
+    if len(tables) != 1:
+        found = f"has {several(tables)}" if tables else f"is no CSV file and holds none ({several(names) or 'empty'})"
+        raise Refusal(f"The predictions of a {task} are one CSV file with a row for each case. {where} {found}.")
+    return tables[0]
+
+
+def _check_voxels(task: Task, voxels: bool) -> None:
+    if voxels and not task_of(task).writes_field:
+        raise Refusal(f"--voxels is for displacement fields, and this is a {task} dataset. Leave it out.")
 
 
 def find_predictions(folder: Path, case_ids: Sequence[str], task: Task, voxels: bool = False) -> dict[str, Path]:
@@ -52,8 +99,9 @@ def pair_predictions(
     names: Sequence[str], case_ids: Sequence[str], task: Task, voxels: bool, where: str
 ) -> dict[str, str]:
     """`find_predictions` on the names alone. Those that are no images are ignored."""
-    if voxels and not task_of(task).writes_field:
-        raise Refusal(f"--voxels is for displacement fields, and this is a {task} dataset. Leave it out.")
+    if task_of(task).predictions_in_table:
+        return dict.fromkeys(case_ids, _table_among(names, task, voxels, where))
+    _check_voxels(task, voxels)
     cases = _CaseNames(case_ids)
     found: dict[str, list[str]] = defaultdict(list)
     problems, strangers = [], []

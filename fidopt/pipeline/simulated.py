@@ -21,7 +21,7 @@ from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import checksum_of, files_under, read_json_value
 from fidopt.tasks import task_interface, task_of
 from fidopt.tasks.base import CaseContent
-from fidopt.tasks.phantom import FEWEST_TISSUES, Likeness, Phantom, phantom_grid, voxel_centres
+from fidopt.tasks.phantom import FEWEST_TISSUES, SIMULATED_CLASSES, Likeness, Phantom, phantom_grid, voxel_centres
 
 _IMAGE_ROLES = ("fixed", "moving", "image", "target")
 _DEEPEST_VALUE = 8
@@ -39,14 +39,17 @@ def simulate_cases(like: Cases | CaseDescription, folder: Path, count: int = 3) 
 
 def likeness_of(description: CaseDescription, structures: tuple[str, ...] = ()) -> Likeness:
     task, names = task_of(description.task), structures or [f"tissue_{each + 1}" for each in range(FEWEST_TISSUES)]
+    roles = frozenset((*task.roles, *task.simulated_roles))
+    if "class" in roles and not description.classes:
+        description = description.model_copy(update={"classes": SIMULATED_CLASSES})
     evaluation = Evaluation(
         dataset="simulated",
         labels=dict(enumerate(names, start=1)),
         cases=(),
-        **description.model_dump(include={"task", "modalities", "dimension", "registration"}),
+        **description.model_dump(include={"task", "modalities", "dimension", "registration", "classes"}),
     )
     components = {"image": len(description.channels) or 1}
-    return Likeness(description, evaluation, frozenset((*task.roles, *task.simulated_roles)), components)
+    return Likeness(description, evaluation, roles, components)
 
 
 def _likeness_of_cases(cases: Cases) -> Likeness:
@@ -91,8 +94,10 @@ def write_cases(like: Likeness, cases: Mapping[str, CaseContent], folder: Path) 
     return Cases(folder, case_set)
 
 
-def _write(folder: Path, role: str, content: Volume | NDArray[np.float64], large: bool) -> str:
-    if not isinstance(content, Volume):
+def _write(folder: Path, role: str, content: Volume | NDArray[np.float64] | str, large: bool) -> str:
+    if isinstance(content, str):
+        write_document(path := folder / f"{role}.json", content)
+    elif not isinstance(content, Volume):
         write_landmarks(path := folder / f"{role}.csv", content)
     elif large:
         write_store(path := folder / f"{role}.ome.zarr", content, labels=role not in _IMAGE_ROLES)

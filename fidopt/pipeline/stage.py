@@ -37,7 +37,8 @@ def stage_case(cases: Cases, case_id: str, input_folder: Path, algorithm: Algori
 def write_description(description: CaseDescription, algorithm: Algorithm | None, input_folder: Path) -> None:
     if algorithm:
         description = description.model_copy(update={"variant": algorithm.variant, "settings": algorithm.settings})
-    (input_folder / "case.json").write_bytes(description.model_dump_json(indent=2).encode())
+    text = description.model_dump_json(indent=2, exclude=None if description.classes else {"classes"})
+    (input_folder / "case.json").write_bytes(text.encode())
 
 
 def _stage_own_input(socket: Socket, source: Path, input_folder: Path) -> SocketValue:

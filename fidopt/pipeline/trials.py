@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fidopt.boards.measuring import case_values, finite, look_up
-from fidopt.contracts.documents import suggest, write_document
+from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import Interface
 from fidopt.contracts.scoring import Column, Scoring
-from fidopt.imaging.geometry import Volume
-from fidopt.imaging.nifti import write_nifti
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.own_cases import import_cases
 from fidopt.sandbox.base import Cancelled, Sandbox
 from fidopt.tasks import is_best_when_idle, task_of
-from fidopt.tasks.base import Outputs
+from fidopt.tasks.base import write_outputs
 
 _SHOWN_PATHS = 60
 _DEEPEST = 8
@@ -124,13 +122,6 @@ def reference_outputs(cases: Cases, kind: Literal["perfect", "nothing"], folder:
         case_id: write_outputs(make(cases.known(case_id)), folder / str(number))
         for number, case_id in enumerate(cases.ids)
     }
-
-
-def write_outputs(outputs: Outputs, folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in outputs.items():
-        (write_nifti if isinstance(content, Volume) else write_document)(folder / name, content)
-    return folder
 
 
 def sample_outputs(

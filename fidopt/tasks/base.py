@@ -9,20 +9,26 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fidopt.contracts.corpus_files import StoredFile
 from fidopt.contracts.datasets import Descriptor
+from fidopt.contracts.documents import write_document
 from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.interfaces import TERMINOLOGY_FILE, Interface, Socket, SocketKind
 from fidopt.contracts.methods import Method
 from fidopt.contracts.scoring import Column
+from fidopt.contracts.tables import Row, Table
 from fidopt.contracts.tasks import CaseDescription, Modality, Task
 from fidopt.imaging.geometry import Volume
+from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.volumes import open_level, open_volume
 from fidopt.tasks.phantom import Likeness, Phantom
 
 Outputs = Mapping[str, Any]
 """What an algorithm writes for a case, by file name: a `Volume`, or the content of a JSON file."""
-CaseContent = Mapping[str, Volume | NDArray[np.float64]]
-"""A case's files by role: images, or landmarks."""
+CaseContent = Mapping[str, Volume | NDArray[np.float64] | str]
+"""What a case's files hold, by role: images, landmarks, or the true class."""
+CaseFiles = Mapping[str, StoredFile]
+"""What a built dataset's index says of a case's files, by role."""
 Diagnosis = Literal["ras", "inverse", "voxels", "axis-order", "positions", "no-motion", "unknown"]
 
 
@@ -126,6 +132,13 @@ class Scored:
     """Scores other outputs on the same case, and keeps the result in the verdict under the given name."""
 
 
+def write_outputs(outputs: Outputs, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in outputs.items():
+        (write_nifti if isinstance(content, Volume) else write_document)(folder / name, content)
+    return folder
+
+
 def nifti_socket(role: str, kind: SocketKind = "image", *, optional: bool = False) -> Socket:
     return Socket(slug=role.replace("_", "-"), kind=kind, relative_path=f"{role}.nii.gz", optional=optional)
 
@@ -160,6 +173,11 @@ class TaskDefinition(ABC):
         """Whether the output is a label map whose ids are matched with the ground truth's by name."""
         return any(socket.relative_path == TERMINOLOGY_FILE for socket in self.outputs)
 
+    @property
+    def predictions_in_table(self) -> bool:
+        """Whether predictions come as one table with a row for each case, and not as a file for each."""
+        return self.outputs[0].kind == "value"
+
     @abstractmethod
     def metrics(self, evaluation: Evaluation) -> Sequence[Metric]: ...
 
@@ -172,6 +190,20 @@ class TaskDefinition(ABC):
     @abstractmethod
     def simulate(self, like: Likeness, phantom: Phantom) -> CaseContent:
         """A simulated case, with a file for every role that a dataset of this task can have."""
+
+    def settings(
+        self, descriptor: Descriptor, every: Sequence[CaseFiles], chosen: Sequence[CaseFiles]
+    ) -> dict[str, Any]:
+        """The keys of `Evaluation` that depend on the cases: on all of a split's, or on those chosen to be scored."""
+        return {}
+
+    def class_of(self, files: CaseFiles) -> str | None:
+        """For a task whose statistics compare the cases of different classes, the case's class."""
+        return None
+
+    def outputs_of_rows(self, table: Table, rows: Mapping[str, Row], evaluation: Evaluation) -> dict[str, Outputs]:
+        """With `predictions_in_table`, each case's outputs from its row."""
+        raise NotImplementedError
 
     def simulated_modalities(self, method: Method) -> tuple[Modality, ...]:
         return (method.modalities or ("mr",))[:1] * self.modality_count

@@ -23,7 +23,9 @@ _BODY = 0.68
 """The body's share of the image's width."""
 _FEWEST_CELLS = 24
 _WAVES = 12
+_LESION_RADIUS = 7.0
 FEWEST_TISSUES = 3
+SIMULATED_CLASSES = ("benign", "malignant")
 
 
 def phantom_grid(dimension: int, *, oblique: bool = True) -> Grid:
@@ -79,6 +81,13 @@ class Phantom:
         brightness = np.zeros(body.shape, np.float32)
         brightness[body] = 0.2 + 0.65 * tissues[body] / self.tissue_count + 0.05 * self._texture(points[body])
         return Anatomy(tissues, gaussian_filter(brightness, 0.6).clip(0, 1))
+
+    def with_lesions(self, points: Points, count: int) -> tuple[Anatomy, NDArray[np.bool_]]:
+        """As `seen_at`, with balls that are much brighter than any tissue, and where those are."""
+        anatomy, lesions = self.seen_at(points), np.zeros(points.shape[:-1], bool)
+        for centre in self.inner_points(count):
+            lesions |= anatomy.body & (np.linalg.norm(points - centre, axis=-1) < _LESION_RADIUS)
+        return Anatomy(anatomy.tissues, np.where(lesions, np.float32(1), anatomy.brightness / 2)), lesions
 
     def _texture(self, points: Points) -> NDArray[np.float64]:
         """Without it, the inside of a cell would tell a registration nothing."""

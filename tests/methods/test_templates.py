@@ -58,7 +58,7 @@ def test_the_walk_through_of_a_method_ends_in_a_pass(workspace, monkeypatch):
     assert follow("A method's folder").endswith("Passed.\n")
 
 
-@pytest.mark.parametrize("task", [Task.SEGMENTATION, Task.SYNTHESIS])
+@pytest.mark.parametrize("task", [task for task in Task if task is not Task.REGISTRATION])
 def test_the_other_tasks_templates_pass(workspace, monkeypatch, task):
     monkeypatch.setenv("FIDOPT_CACHE", str(workspace / "cache"))
     write_method(workspace / "methods" / "mine", task)

@@ -44,6 +44,10 @@ class Trial:
         name, files = str(len(self.cases)), {}
         (self.folder / "truth" / name).mkdir(parents=True)
         for role, content in truth.items():
+            if isinstance(content, str):
+                files[role] = f"{name}/{role}.json"
+                write_document(self.folder / "truth" / files[role], content)
+                continue
             suffix = ".csv" if isinstance(content, np.ndarray) else ".ome.zarr" if self.stores else ".nii.gz"
             files[role] = f"{name}/{role}{suffix}"
             path = self.folder / "truth" / files[role]

@@ -3,6 +3,7 @@
 Each case is a ball (label 1, `spleen`) and a box (label 2, `liver`) on an anisotropic grid. A registration's moving
 image is its fixed image shifted by `SHIFT`, so the right field is `SHIFT` everywhere and doing nothing has a TRE of
 its length. A synthesis target is `4 * image - 1000`. Cases are `case_00`, `case_01`... and `dev_00`, `dev_01`...
+In a detection or a classification every other case, from the first, is positive: its ball is a lesion, above 500.
 """
 
 import json
@@ -19,11 +20,20 @@ GRID = Grid((28, 24, 20), (1.5, 2.0, 2.5), (-10.0, 20.0, 5.0), (1.0, 0.0, 0.0, 0
 SHIFT = (3.0, -2.0, 2.5)
 """In LPS millimetres: whole voxels, so that the labels can be matched exactly."""
 LABELS = {"1": "spleen", "2": "liver"}
-MODALITIES = {"registration": ["mr", "mr"], "segmentation": ["ct"], "synthesis": ["mr", "ct"]}
+MODALITIES = {
+    "registration": ["mr", "mr"],
+    "segmentation": ["ct"],
+    "synthesis": ["mr", "ct"],
+    "detection": ["mr"],
+    "classification": ["mr"],
+}
+CLASSES = ("benign", "malignant")
 ROLES = {
     "registration": ["fixed", "moving", "fixed_labels", "moving_labels", "fixed_landmarks", "moving_landmarks"],
     "segmentation": ["image", "labels"],
     "synthesis": ["image", "target", "mask"],
+    "detection": ["image", "labels"],
+    "classification": ["image"],
 }
 
 
@@ -52,6 +62,10 @@ def write_case(folder, task, seed):
         contents = [image, moving, labels, moving_labels, landmarks, moving_landmarks]
     elif task == "segmentation":
         contents = [image, labels]
+    elif task in ("detection", "classification"):
+        lesion = (labels.read() == 1) & (seed[1] % 2 == 0)
+        contents = [Volume(image.read() + np.float32(400) * lesion, GRID), Volume(lesion.astype(np.uint8), GRID)]
+        contents = contents[: len(ROLES[task])]
     else:
         contents = [image, Volume(4 * image.read() - 1000, GRID), Volume((image.read() > 60).astype(np.uint8), GRID)]
     folder.mkdir(parents=True, exist_ok=True)
@@ -64,7 +78,8 @@ def write_dataset(folder, task, *, cases=3, development=0, seed=0, **keys):
     folder, task = Path(folder), str(task)
     folder.mkdir(parents=True, exist_ok=True)
     development_ids = [f"dev_{number:02}" for number in range(development)]
-    for number, case in enumerate([*(f"case_{number:02}" for number in range(cases)), *development_ids]):
+    ids = [*(f"case_{number:02}" for number in range(cases)), *development_ids]
+    for number, case in enumerate(ids):
         write_case(folder / case, task, [seed, number])
     descriptor = {
         "title": f"Simulated {task}",
@@ -73,9 +88,14 @@ def write_dataset(folder, task, *, cases=3, development=0, seed=0, **keys):
         "anatomy": "abdomen",
         "spdx": "CC0-1.0",
         "source": {"layout": {role: file_of(role) for role in ROLES[task]}},
-        "truth": {"quality": "simulated"} | ({} if task == "synthesis" else {"labels": LABELS}),
+        "truth": {"quality": "simulated"} | ({"labels": LABELS} if task in ("registration", "segmentation") else {}),
         "development": development_ids,
     }
+    if task == "classification":
+        rows = [f"{case},{CLASSES[1 - number % 2]}" for number, case in enumerate(ids)]
+        (folder / "cases.csv").write_text("\n".join(["case,diagnosis", *rows]))
+        descriptor["source"]["table"] = "cases.csv"
+        descriptor["truth"] |= {"class": "diagnosis", "classes": CLASSES, "positive": "malignant"}
     (folder / "dataset.json").write_text(json.dumps(descriptor | keys, indent=2))
     return folder
 

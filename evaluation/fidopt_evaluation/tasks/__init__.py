@@ -3,7 +3,7 @@
 import functools
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -28,6 +28,8 @@ class Wanted:
     """Names a label map's ids when it comes without names. None makes them necessary."""
     voxels_to: Grid | None = None
     """The moving image's grid, when a field is in voxels."""
+    classes: Sequence[str] = ()
+    """The classes that need a probability. With none, an output may name its own."""
     truth: Truth | None = None
     """None in `accept`, which has no ground truth."""
 
@@ -40,7 +42,7 @@ class Scorer(ABC, Generic[Output]):
     """One case's output against its ground truth. A subclass has a method for each metric, named by its key."""
 
     def __init__(self, truth: Truth, prediction: Output | None, job: Path | None = None) -> None:
-        """Without a prediction the case has failed, and the task's substitute is scored."""
+        """Without a prediction the case has failed, and the task's substitute is scored. May raise `BadOutput`."""
         self.truth, self.prediction, self.job = truth, prediction, job
         self.computed: dict[tuple[Any, ...], Any] = {}
 

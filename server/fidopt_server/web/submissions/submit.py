@@ -49,9 +49,10 @@ def _commands(rules: PhaseRules, address: str) -> Iterator[tuple[str, str]]:
         send = f"fidopt submit my-algorithm {target} --image my-algorithm"
         yield "Try it out, then submit it:", f"{send} --try-out\n{send}{needed}"
     if rules.accepts != "algorithms":
+        in_folder = rules.task and not task_of(rules.task).predictions_in_table
         yield (
             "Submit predictions:",
-            f"fidopt submit my-method {target} --predictions {'DIR' if rules.task else 'FILE'}{needed}",
+            f"fidopt submit my-method {target} --predictions {'DIR' if in_folder else 'FILE'}{needed}",
         )
 
 

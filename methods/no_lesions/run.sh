@@ -1,0 +1,2 @@
+#!/bin/sh
+exec "${FIDOPT_PYTHON:-python3}" "$(dirname "$0")/detect.py" "$@"
