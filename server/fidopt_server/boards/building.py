@@ -71,7 +71,7 @@ def board_under(session: Session, phase: Phase, edition: Edition | None) -> Boar
 
 def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field | None:
     """None while the phase cannot score."""
-    scoring = phase.settings.scoring or (edition.default_scoring if edition else None)
+    scoring = phase.scoring_under(edition)
     if edition is None or scoring is None:
         return None
     paths = [(column.path, column.error_path, column.case_path) for column in scoring.columns]

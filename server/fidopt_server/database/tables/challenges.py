@@ -289,4 +289,7 @@ class Phase(Table):
     @property
     def scoring(self) -> Scoring | None:
         """The organiser's columns, or else our evaluator's. None until the phase has its cases."""
-        return self.settings.scoring or (self.edition.default_scoring if self.edition else None)
+        return self.scoring_under(self.edition)
+
+    def scoring_under(self, edition: Edition | None) -> Scoring | None:
+        return self.settings.scoring or (edition.default_scoring if edition else None)
