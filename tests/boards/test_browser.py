@@ -75,7 +75,7 @@ def test_an_organiser_sees_cases_and_other_rules(page, server):
     for title in ("Dice by case", "Ranks under other rules", "Pairwise p-values"):
         expect(page.get_by_role("heading", name=title)).to_be_visible()
     page.goto(f"{server.url}/manage/liver/log")
-    expect(page.get_by_text("Looked at the scores of single cases in test").first).to_be_visible()
+    expect(page.get_by_text("Viewed the scores of single cases in test").first).to_be_visible()
 
 
 def test_an_organiser_slides_through_a_result(page, server):

@@ -68,10 +68,10 @@ def test_from_signing_up_to_a_containers_result(docker_server, images, page, tmp
     page.get_by_role("button", name="Join the team").click()
 
     page.goto(f"{server.url}/c/kidney/test/submit")
-    page.get_by_label("Name on the board").fill("<script>shifter")
+    page.get_by_label("Name on the leaderboard").fill("<script>shifter")
     page.get_by_label("Image", exact=True).set_input_files(archive)
     page.get_by_role("button", name="Try it out").click()
-    expect(page.get_by_role("link", name="See the result")).to_be_visible(timeout=PATIENCE_MS)
+    expect(page.get_by_role("link", name="View the results per case")).to_be_visible(timeout=PATIENCE_MS)
     case = page.get_by_role("row", name="dev_00")
     expect(case).to_contain_text(f"{true_error(shift):.4f}")
     fetched = {
@@ -81,7 +81,7 @@ def test_from_signing_up_to_a_containers_result(docker_server, images, page, tmp
     assert "hello" in fetched["Log"].text() and b"DVF.nii.gz" in fetched["Output"].body()
 
     page.goto(f"{server.url}/c/kidney/test/submit")
-    page.get_by_label("Name on the board").fill("<script>shifter")
+    page.get_by_label("Name on the leaderboard").fill("<script>shifter")
     page.get_by_label("Or an image that you sent before").select_option(index=1)
     page.get_by_role("button", name="Submit for scoring").click()
     expect(page.get_by_text("Rank 1")).to_be_visible(timeout=PATIENCE_MS)
@@ -127,7 +127,7 @@ def test_a_folder_is_uploaded_through_a_cut_without_https(local, address, person
     with relay_to(address) as relay:
         sign_in(page, relay.url, person.account.name, f"/c/{phase.target}/submit")
         form = page.locator("#predictions")
-        form.get_by_label("Name on the board").fill("mine")
+        form.get_by_label("Name on the leaderboard").fill("mine")
         form.get_by_label("Folder of predictions").set_input_files(folder)
         form.get_by_role("button", name="Submit for scoring").click()
         expect(form).to_contain_text("It needs a supplementary file", timeout=PATIENCE_MS)
@@ -157,7 +157,7 @@ def test_an_arm_image_and_an_export_are_refused_before_they_are_sent(local, addr
         write_archive(tmp_path / name, layers, architecture="arm64", oci="gz" in name) for name in ("a.tar", "a.tar.gz")
     )
     form = page.locator("#container")
-    form.get_by_label("Name on the board").fill("mine")
+    form.get_by_label("Name on the leaderboard").fill("mine")
     for archive, mend in [
         (next(arm), "--platform linux/amd64"),
         (exported, "docker save --output"),

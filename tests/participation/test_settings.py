@@ -79,7 +79,7 @@ def test_only_a_scored_submission_needs_a_verified_account(local):
 
 def test_a_challenge_joined_by_approval_takes_only_those_who_were_let_in(local, person, stored):
     phase = local.phase(joining="approval")
-    assert "joined by approval" in refused_everywhere(person, phase, stored, 403, try_out=True)
+    assert "admits participants by approval" in refused_everywhere(person, phase, stored, 403, try_out=True)
     with local.site.writing() as session:
         set_role(session, person.account, phase.challenge, person.account.name, Role.PARTICIPANT)
     answer(person.submit(phase, stored))

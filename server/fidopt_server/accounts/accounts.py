@@ -66,9 +66,7 @@ def create_account(
     password_hash = None if password is None else hash_password(password)
     name = name.strip()
     if not _NAME.fullmatch(name):
-        raise Refusal(
-            'An account\'s name has up to 40 letters, digits, "_", "." and "-", and starts with neither of those signs.'
-        )
+        raise Refusal('A username has up to 40 letters, digits, "_", "." and "-", and starts with a letter or a digit.')
     account = Account(name=name, password_hash=password_hash, is_admin=admin, verified=verified or admin)
     try:
         with session.begin_nested():
@@ -115,7 +113,7 @@ def account_of_identity(site: Site, issuer: str, subject: str, name: str, *, ver
 
 def hash_password(password: str) -> str:
     if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
-        raise Refusal(f"A password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters. Choose another.")
+        raise Refusal(f"A password must have {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters. Choose another.")
     with _HASHING:
         return _ARGON2.hash(password.encode(errors="replace"))
 

@@ -21,7 +21,7 @@ from fidopt_server.wording import moment
 
 
 @dataclass(frozen=True)
-class Inside:
+class PhaseAnalysis:
     phase: Phase
     edition_id: int
     analysis: Analysis
@@ -29,39 +29,39 @@ class Inside:
     """Every published one, without its document."""
 
 
-def look_inside(site: Site, organiser: Account, challenge: str, slug: str) -> Inside:
+def analyse_phase(site: Site, organiser: Account, challenge: str, slug: str) -> PhaseAnalysis:
     with site.reading() as session:
         phase = find_phase(session, challenge, slug)
         field = read_field(session, phase, phase.edition)
     if field is None or phase.edition_id is None:
-        raise Conflict(f"{phase.target} has no board yet. Its page under Manage says what it waits for.")
+        raise Conflict(f"{phase.target} has no board yet. Its page under Manage says what is missing.")
     record_view(site, phase.challenge_id, organiser, f"the scores of single cases in {phase.slug}")
     entries = [contender.entry for contender in sorted(field.contenders, key=lambda contender: contender.age)]
-    return Inside(phase, phase.edition_id, rank_field(field), entries)
+    return PhaseAnalysis(phase, phase.edition_id, rank_field(field), entries)
 
 
-def inside_html(site: Site, inside: Inside) -> Markup:
-    leaders = [contender.entry for contender in inside.analysis.ranked[:LEADERS]]
+def analysis_html(site: Site, analysed: PhaseAnalysis) -> Markup:
+    leaders = [contender.entry for contender in analysed.analysis.ranked[:LEADERS]]
     with site.reading() as session:
-        shown = list(with_documents(session, inside.edition_id, leaders))
-    return insights_html(inside.analysis, shown)
+        shown = list(with_documents(session, analysed.edition_id, leaders))
+    return insights_html(analysed.analysis, shown)
 
 
-def inside_csv(site: Site, inside: Inside) -> Iterator[bytes]:
+def analysis_csv(site: Site, analysed: PhaseAnalysis) -> Iterator[bytes]:
     def documents() -> Iterator[Entry]:
-        for entry in inside.entries:
+        for entry in analysed.entries:
             # No session stays open while a slow reader downloads.
             with site.reading() as session:
-                [whole] = with_documents(session, inside.edition_id, [entry])
+                [whole] = with_documents(session, analysed.edition_id, [entry])
             yield whole
 
-    return (piece.encode(errors="replace") for piece in cases_csv(documents(), inside.analysis.scoring))
+    return (piece.encode(errors="replace") for piece in cases_csv(documents(), analysed.analysis.scoring))
 
 
-def inside_report(site: Site, inside: Inside) -> str:
-    prefix = f"{inside.phase.slug}: "
-    logged = select(AuditEvent).filter_by(challenge_id=inside.phase.challenge_id).order_by(AuditEvent.id)
+def analysis_report(site: Site, analysed: PhaseAnalysis) -> str:
+    prefix = f"{analysed.phase.slug}: "
+    logged = select(AuditEvent).filter_by(challenge_id=analysed.phase.challenge_id).order_by(AuditEvent.id)
     with site.reading() as session:
         events = session.scalars(logged.where(AuditEvent.action.startswith(prefix, autoescape=True))).all()
     changes = [f"{moment(event.created_at)}: {event.action.removeprefix(prefix)}" for event in events]
-    return report_html(inside.analysis.board, inside_html(site, inside), changes)
+    return report_html(analysed.analysis.board, analysis_html(site, analysed), changes)

@@ -88,7 +88,7 @@ def pictures_of(site: Site, submission: Submission, result: Result, cases: list[
         if drawing and drawing.slices:
             return Pictures(slices=CaseSlices.model_validate(drawing.slices))
         if run is None or cases_of_result(session, result) is None:
-            return Pictures(missing="Pictures are made only for the three built-in tasks.")
+            return Pictures(missing="Pictures are made only for the built-in tasks.")
         if run.accepted_key is None:
             return Pictures(missing=run.cause.sentence if run.cause else "Its output was deleted once it was scored.")
         if drawing and session.get_one(Job, drawing.job_id).state not in UNFINISHED:
@@ -114,7 +114,7 @@ def _ask(site: Site, submission: Submission, result: Result, case_ids: list[str]
 
 
 def forget_failed_drawings(site: Site, result: Result) -> None:
-    """The next look asks for them again."""
+    """They are requested again when the page is next opened."""
     failed = select(Drawing).join(Job).where(Drawing.result_id == result.id, Job.state.not_in(UNFINISHED))
     with site.writing() as session:
         for drawing in session.scalars(failed.where(Drawing.slices.is_(None))):

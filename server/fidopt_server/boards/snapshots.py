@@ -144,14 +144,14 @@ def standing(session: Session, submission: Submission, viewer: Account) -> Stand
     if submission.phase.is_blind:
         return Standing(pending=False, reason="the phase is blind, and its scores are hidden until they are released")
     if not submission.published:
-        return Standing(pending=False, reason="an organiser has yet to publish it")
+        return Standing(pending=False, reason="an organiser has not published it yet")
     found = standing_of(session, submission, viewer)
     if found is None or found[1]:
         return Standing(pending=found is None, line=found[1] if found else None)
     shown = submission.phase.settings.leaderboard.show
     if submission.phase.frozen_at or shown == "all":
-        return Standing(pending=False, reason="it is not among the entries of the board as that now stands")
-    return Standing(pending=False, reason=f"the board holds only each team's {shown} entry")
+        return Standing(pending=False, reason="it is not on the current leaderboard")
+    return Standing(pending=False, reason=f"the leaderboard shows only each team's {shown} entry")
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def _find_or_create(session: Session, account: Account | None, settings: Challen
     if account and not (organises(session, account, challenge.id) if challenge else account.is_admin):
         raise Forbidden("Only a site admin creates a challenge, and only its organisers change it.")
     if challenge and challenge.slug != settings.slug:
-        raise Conflict(f'slug: there is a challenge "{challenge.slug}". Spell it so, or choose another slug.')
+        raise Conflict(f'slug: there is a challenge "{challenge.slug}". Use that spelling, or choose another slug.')
     if challenge is None:
         challenge = Challenge(slug=settings.slug, document=settings.model_dump(mode="json", exclude=NESTED))
         session.add(challenge)
@@ -219,14 +219,14 @@ def retry_failures(session: Session, phase: Phase) -> None:
 def setting_problems(session: Session, challenge: Challenge, settings: PhaseSettings) -> Iterator[str]:
     if settings.scoring and not settings.evaluator.image and settings.cases.dataset:
         for path in single_case_paths(settings.scoring):
-            yield f'scoring: "{path}" is one hidden case\'s value. Name a mean, or as its error a std.'
+            yield f'scoring: "{path}" is one hidden case\'s value. Use a mean as the score, and a std as its error.'
     if not (name := settings.cases.dataset):
         return
     given = [settings.slug] if challenge.is_benchmark else given_datasets(session, challenge.id)
     if name not in given:
         # The same words whether or not the server has it, since a private dataset's name is private too.
-        mend = suggest(name, given) or " Ask a site admin."
-        yield f'cases.dataset: "{name}" has not been given to this challenge.{mend}'
+        remedy = suggest(name, given) or " Ask a site admin."
+        yield f'cases.dataset: "{name}" has not been given to this challenge.{remedy}'
         return
     dataset = session.get_one(KnownDataset, name)
     if (subset := settings.cases.subset) and subset not in dataset.subsets:
@@ -245,7 +245,7 @@ def _baseline_problems(settings: PhaseSettings, dataset: KnownDataset) -> Iterat
             yield f"baselines: {refusal}"
             continue
         if not reason and takes_atlases(name) and not dataset.development_checksum:
-            reason = "its atlases are the development cases, and none is built"
+            reason = "it needs the development cases as atlases, and they have not been built"
         if reason:
             yield f"baselines: {name} does not apply, since {reason}. See `fidopt methods {dataset.name}`."
 

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 NESTED = {"phases", "combined_boards"}
 """The settings that a challenge's own document leaves out."""
 
-_SUMMARY = "A standing leaderboard for each openly licensed dataset on this server."
+_SUMMARY = "A permanent leaderboard for each openly licensed dataset on this server."
 
 
 def watch_corpus(site: Site) -> None:
@@ -119,7 +119,7 @@ def give_dataset(session: Session, admin: Account | None, challenge: Challenge, 
     if name in given_datasets(session, challenge.id):
         return
     if challenge.is_benchmark:
-        raise Refusal("The benchmark takes each open dataset by itself. Give this one to another challenge.")
+        raise Refusal("The benchmark includes every open dataset automatically. Give this one to another challenge.")
     session.add(DatasetGrant(challenge_id=challenge.id, dataset=find_dataset(session, name).name))
     audit(session, challenge.id, admin, f"Gave the dataset {name} to the challenge.")
     align_benchmark(session)

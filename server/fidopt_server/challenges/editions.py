@@ -150,7 +150,7 @@ def changed_files(session: Session, phase: Phase, uploads: Mapping[FileRole, str
 def _own_upload(session: Session, account: Account | None, phase: Phase, role: FileRole, upload_id: str) -> Upload:
     field = f"{phase.slug}: {'.'.join(FILE_SETTINGS[role])}"
     if role not in phase.settings.files:
-        raise Refusal(f"{field} names no file, and yet one was sent. Give it the file's name.")
+        raise Refusal(f"{field} is empty, but a file was uploaded for it. Set it to the file's name.")
     owner = account or session.get_one(Account, session.get_one(Upload, upload_id).account_id)
     return complete_upload(session, owner, upload_id, UploadKind(role))
 
@@ -273,3 +273,11 @@ def switch_edition(session: Session, account: Account | None, phase: Phase, edit
     edition.rescored = False
     session.flush()
     session.refresh(phase)
+
+
+def can_rescore(session: Session, submission: Submission, edition: Edition) -> bool:
+    """Whether its outputs were kept, and answer the same inputs as the edition has."""
+    if not (submission.on_hidden_cases and submission.outputs_kept):
+        return False
+    ran_on = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
+    return (ran_on and ran_on.inputs_checksum) == (edition.case_set and edition.case_set.inputs_checksum)

@@ -79,7 +79,7 @@ def set_role(session: Session, organiser: Account, challenge: Challenge, name: s
     account = lock_account(session, find_account(session, name).id)
     lock_quotas(session, challenge.id)
     if role is Role.APPLICANT:
-        raise Refusal("People apply by themselves. Choose participant, organiser or refused.")
+        raise Refusal("Only the person themselves can apply to join. Choose participant, organiser or refused.")
     membership = membership_of(session, account, challenge)
     if membership and membership.role is role:
         return
@@ -115,10 +115,12 @@ def create_team(session: Session, account: Account, challenge: Challenge, name: 
     membership = _without_team(session, account, challenge)
     name = " ".join(name.split())
     if not name or len(name) > LONGEST_NAME or not name.isprintable():
-        raise Refusal(f"A team's name has 1 to {LONGEST_NAME} printable characters.")
+        raise Refusal(f"A team's name must have 1 to {LONGEST_NAME} printable characters.")
     taken = session.scalars(select(Team.name).where(Team.challenge_id == challenge.id)).all()
     if name.casefold() in map(str.casefold, taken):
-        raise Conflict(f'There is a team "{name}" already. Ask a member for its invitation, or choose another name.')
+        raise Conflict(
+            f'There is a team "{name}" already. Ask a member for its invitation code, or choose another name.'
+        )
     if len(taken) >= MOST_TEAMS:
         raise Conflict(f"A challenge holds at most {MOST_TEAMS:,} teams.")
     team = Team(challenge_id=challenge.id, name=name)
@@ -134,7 +136,7 @@ def join_team(session: Session, account: Account, challenge: Challenge, invitati
     invited = select(Team).where(Team.challenge_id == challenge.id, Team.invitation == invitation.strip().lower())
     team = session.scalar(invited)
     if team is None:
-        raise NotFound("No team has this invitation. Ask a member for the current one.")
+        raise NotFound("No team has this invitation code. Ask a member for the current one.")
     size = challenge.settings.team_size
     if len(session.scalars(select(Membership.account_id).where(Membership.team_id == team.id)).all()) >= size:
         raise Conflict(f"{team.name} is full: a team has at most {size} members here.")

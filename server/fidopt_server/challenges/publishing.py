@@ -61,7 +61,7 @@ def _require_ended(session: Session, phase: Phase) -> None:
     if session.scalar(unfinished.limit(1)) or (phase.edition and rescoring_left(session, phase.edition)):
         raise Conflict(f"Submissions to {phase.slug} are still being scored. Wait for them, or cancel them.")
     if phase.next_edition_id:
-        raise Conflict(f"A new edition of {phase.slug} is waiting. Switch to it, or put the settings back.")
+        raise Conflict(f"A new edition of {phase.slug} is waiting. Switch to it, or undo the change of settings.")
 
 
 def switch_board(session: Session, account: Account, phase: Phase, edition_id: int) -> None:
@@ -71,11 +71,11 @@ def switch_board(session: Session, account: Account, phase: Phase, edition_id: i
         return
     coming = next_edition(session, phase)
     if coming is None or coming.id != edition_id or phase.frozen_at:
-        raise Conflict(f"Edition {edition_id} is not the one that waits in {phase.slug}. Look at the preview again.")
+        raise Conflict(f"Edition {edition_id} is not the next edition of {phase.slug}. Look at the preview again.")
     if hindrances := [each.text for each in edition_hindrances(session, phase, coming)]:
         raise Conflict.listing("The board cannot switch yet:", hindrances)
     if not is_rescored(session, coming):
-        raise Conflict("Entries are still being rescored. Switch once the preview is there.")
+        raise Conflict("Entries are still being rescored. Switch when the preview appears.")
     switch_edition(session, account, phase, coming)
 
 

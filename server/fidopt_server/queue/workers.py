@@ -9,7 +9,7 @@ from fidopt.sandbox.choice import runs_images
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import Worker
 
-_ONLY_GPUS = "No worker takes jobs that need no GPU. The organiser starts one with `fidopt worker`."
+_ONLY_GPUS = "Only GPU workers are running, and this job needs no GPU. The organiser starts one with `fidopt worker`."
 
 
 def shared_clock(session: Session) -> datetime:

@@ -72,7 +72,7 @@ def why_closed(phase: Phase, at: datetime, *, try_out: bool = False) -> str | No
     if _is_being_prepared(phase):
         return f"{phase.target} is being prepared."
     if not phase.is_open or phase.edition_id is None:
-        return f"{phase.target} is not open. Its organisers open it."
+        return f"{phase.target} is not open for submissions."
     if settings.opens_at and at < settings.opens_at and not try_out:
         return f"{phase.target} opens on {moment(settings.opens_at)}."
     return None
@@ -194,7 +194,7 @@ def take_uploads(
     upload = complete_upload(session, account, request.upload, kind)
     # They are deleted once scored, which a second submission would not survive.
     if kind is UploadKind.PREDICTIONS and session.scalar(select(exists().where(Submission.upload_id == upload.id))):
-        raise Conflict("These predictions have been submitted. Upload them again: what the server holds is not resent.")
+        raise Conflict("These predictions have been submitted. To submit them again, start a new upload.")
     model, supplement = (
         complete_upload(session, account, upload_id, kind) if upload_id else None
         for upload_id, kind in ((request.model, UploadKind.MODEL), (request.supplement, UploadKind.SUPPLEMENT))

@@ -9,13 +9,13 @@ when they go to an organiser's evaluator as they are.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import exists, select, update
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session
 
-from fidopt.contracts.licences import method_standing
+from fidopt.contracts.licences import why_unranked
 from fidopt.contracts.methods import Method
 from fidopt.contracts.runs import Failure
 from fidopt.contracts.submissions import SubmissionRequest
@@ -23,7 +23,7 @@ from fidopt.pipeline.score import EVALUATOR_LIMITS
 from fidopt_server.accounts.accounts import lock_account
 from fidopt_server.accounts.audit import audit
 from fidopt_server.challenges import members
-from fidopt_server.challenges.editions import corrected_edition, scoring_under
+from fidopt_server.challenges.editions import can_rescore, corrected_edition, scoring_under
 from fidopt_server.challenges.members import require_participant
 from fidopt_server.challenges.queries import mark_board_stale, team_id_of
 from fidopt_server.challenges.quotas import lock_quotas, reserve, reserve_again, settle
@@ -47,6 +47,7 @@ from fidopt_server.queue.jobs import cancel_jobs, enqueue, enqueue_many, offer_n
 from fidopt_server.refusals import Conflict
 from fidopt_server.site import discard_files
 from fidopt_server.submissions import eligibility
+from fidopt_server.submissions.status import runs_of, submission_of
 from fidopt_server.uploads.stored import discard_upload
 from fidopt_server.visibility import owns, released_cases
 
@@ -60,12 +61,18 @@ Verdicts = dict[str, str | Failure]
 
 _NEEDS_EVERY_CASE = "A case failed, and this phase's evaluator needs an output for every case."
 _NOT_THE_PARTICIPANT = {
-    Fault.ORGANISER: "The evaluation failed through no fault of yours, so it is free. The organisers see why.",
+    Fault.ORGANISER: (
+        "The evaluation failed through no fault of yours, so it uses none of your quota. "
+        "The organisers can see the error."
+    ),
     Fault.PLATFORM: (
-        "The server could not finish it, through no fault of yours, so it is free. "
+        "The server could not finish it, through no fault of yours, so it uses none of your quota. "
         "Submit it again, or ask an organiser to run it again."
     ),
 }
+
+
+# Receiving
 
 
 def receive_submission(session: Session, phase: Phase, account: Account, request: SubmissionRequest) -> Submission:
@@ -100,7 +107,7 @@ def receive_submission(session: Session, phase: Phase, account: Account, request
         comment=request.comment.strip(),
         supplementary_url=request.supplementary_url,
         supplementary_upload_id=request.supplement,
-        unranked_reason=f"a variant ({variant[1]})" if variant else None,
+        unranked_reason=why_unranked(variant[1] if variant else None, [request.licence] if request.licence else []),
         published=phase.settings.leaderboard.publish,
     )
     session.add(submission)
@@ -115,7 +122,7 @@ def start_submission(session: Session, submission: Submission) -> None:
     phase = submission.phase
     if submission.on_hidden_cases:
         if phase.edition is None:
-            raise Conflict(f"{phase.target} cannot score yet. Its organisers see why on its page.")
+            raise Conflict(f"{phase.target} cannot score yet. Its organisers can see the reason under Manage.")
         submission.edition_id, submission.case_set_id = phase.edition.id, phase.edition.case_set_id
     elif phase.try_out_case_set_id is None:
         raise Conflict(f"{phase.target} has no cases to try out on.")
@@ -125,11 +132,10 @@ def start_submission(session: Session, submission: Submission) -> None:
     submission.cases_total = version.count if version else 0
     released = released_cases(session, phase)
     submission.atlas_case_set_id = submission.atlas_case_set_id or (released.id if released else None)
-    if submission.licence and method_standing(submission.licence) != "ranked":
-        submission.unranked_reason = f"its licence ({submission.licence}) is not among the open ones"
 
     if submission.form is not Form.PREDICTIONS:
-        queue_step(session, submission, "prepare", PREPARE_SECONDS, containers=submission.form is Form.CONTAINER)
+        is_image = submission.form is Form.CONTAINER
+        enqueue(session, "prepare", "", seconds=PREPARE_SECONDS, containers=is_image, **_on_behalf_of(submission))
     elif version and version.task:
         queue_acceptance(session, submission)
     else:
@@ -138,12 +144,7 @@ def start_submission(session: Session, submission: Submission) -> None:
         queue_scoring(session, submission, phase.edition)
 
 
-def queue_step(
-    session: Session, submission: Submission, kind: str, seconds: float, *, containers: bool = False
-) -> None:
-    enqueue(
-        session, kind, "", seconds=seconds, party=submission.party, containers=containers, submission_id=submission.id
-    )
+# After `prepare`
 
 
 @dataclass(frozen=True)
@@ -168,13 +169,15 @@ def queue_cases(session: Session, job: Job, prepared: Prepared) -> None:
         session,
         "case",
         prepared.case_ids,
-        submission_id=submission.id,
-        party=submission.party,
         gpu=resources.gpu and not is_cpu_baseline,
         containers=submission.form is Form.CONTAINER,
         memory_mb=resources.limits.memory_mb,
         seconds=resources.seconds,
+        **_on_behalf_of(submission),
     )
+
+
+# After each `case`
 
 
 def mark_running(session: Session, job: Job) -> None:
@@ -199,7 +202,10 @@ def record_case(session: Session, job: Job, run: CaseRun) -> None:
 
 
 def queue_acceptance(session: Session, submission: Submission) -> None:
-    queue_step(session, submission, "accept", EVALUATOR_LIMITS.seconds)
+    enqueue(session, "accept", "", seconds=EVALUATOR_LIMITS.seconds, **_on_behalf_of(submission))
+
+
+# After `accept`
 
 
 def mark_scoring(session: Session, job: Job) -> None:
@@ -243,12 +249,14 @@ def queue_scoring(session: Session, submission: Submission, edition: Edition | N
         "score",
         str(edition.id) if edition else "",
         seconds=resources.seconds if own else EVALUATOR_LIMITS.seconds,
-        party=submission.party,
         gpu=resources.gpu and edition is not None,
         containers=own,
         memory_mb=resources.limits.memory_mb if own else 0,
-        submission_id=submission.id,
+        **_on_behalf_of(submission),
     )
+
+
+# After `score`
 
 
 def record_result(session: Session, job: Job, metrics: Document) -> None:
@@ -282,6 +290,9 @@ def _delete_fields(session: Session, submission: Submission) -> None:
                 run.accepted_key = None
         submission.outputs_kept = False
         discard_upload(session, str(submission.upload_id))
+
+
+# Endings
 
 
 def fail_for_its_cases(session: Session, submission: Submission) -> None:
@@ -362,12 +373,7 @@ def _replay_after_failure(session: Session, submission: Submission) -> None:
         start_submission(session, replay)
 
 
-def can_rescore(session: Session, submission: Submission, edition: Edition) -> bool:
-    """Whether its outputs were kept, and answer the same inputs as the edition has."""
-    if not (submission.on_hidden_cases and submission.outputs_kept):
-        return False
-    ran_on = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
-    return (ran_on and ran_on.inputs_checksum) == (edition.case_set and edition.case_set.inputs_checksum)
+# Scoring again
 
 
 def rescore_one(session: Session, submission: Submission, edition: Edition) -> bool:
@@ -385,16 +391,11 @@ def rescore_one(session: Session, submission: Submission, edition: Edition) -> b
     return True
 
 
-def submission_of(session: Session, job: Job) -> Submission:
-    """With its phase, so that both can be read after the session."""
-    return session.get_one(Submission, job.submission_id, options=[joinedload(Submission.phase)])
-
-
-def runs_of(session: Session, submission: Submission) -> Sequence[CaseRun]:
-    return session.scalars(select(CaseRun).filter_by(submission_id=submission.id).order_by(CaseRun.case_id)).all()
-
-
 def needs_every_case(session: Session, submission: Submission) -> bool:
     """An organiser's evaluator, as on grand-challenge.org, knows no penalty for a failed case."""
     edition = session.get(Edition, submission.edition_id) if submission.edition_id else None
     return edition is not None and edition.evaluator_upload_id is not None
+
+
+def _on_behalf_of(submission: Submission) -> dict[str, Any]:
+    return {"party": submission.party, "submission_id": submission.id}

@@ -4,12 +4,14 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from fidopt_server.accounts.audit import audit
+from fidopt_server.challenges.editions import can_rescore
 from fidopt_server.challenges.quotas import lock_quotas, reserve_again
 from fidopt_server.database.tables import Account, CaseRun, Edition, Purpose, State, Submission, Upload
 from fidopt_server.queue.jobs import cancel_jobs
 from fidopt_server.refusals import Conflict, Forbidden
 from fidopt_server.site import discard_files
-from fidopt_server.submissions.flow import can_rescore, queue_scoring, rescore_one, runs_of, start_submission
+from fidopt_server.submissions.flow import queue_scoring, rescore_one, start_submission
+from fidopt_server.submissions.status import runs_of
 from fidopt_server.visibility import organises_its_challenge
 
 

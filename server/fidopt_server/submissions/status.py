@@ -162,3 +162,12 @@ def _cases(runs: Sequence[CaseRun], metrics: dict[str, Any] | None) -> tuple[Cas
         )
         for run in sorted(runs, key=lambda run: run.case_id)
     )
+
+
+def submission_of(session: Session, job: Job) -> Submission:
+    """With its phase, so that both can be read after the session."""
+    return session.get_one(Submission, job.submission_id, options=[joinedload(Submission.phase)])
+
+
+def runs_of(session: Session, submission: Submission) -> Sequence[CaseRun]:
+    return session.scalars(select(CaseRun).filter_by(submission_id=submission.id).order_by(CaseRun.case_id)).all()

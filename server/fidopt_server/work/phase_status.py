@@ -80,7 +80,7 @@ def _hindrances(session: Session, phase: Phase) -> list[Hindrance]:
     lacks_gpu = gpu_problems(session, phase.settings)
     found += map(Hindrance, lacks_gpu)
     if not (phase.settled or any(each.passing for each in found) or (lacks_gpu and not phase.is_open)):
-        found.append(Hindrance("Bringing it in line with its settings.", passing=True))
+        found.append(Hindrance("Applying the settings.", passing=True))
     return found
 
 
@@ -184,6 +184,6 @@ def _evaluator_failures(session: Session, phase: Phase) -> Iterator[str]:
         problems = select(Job.problem).join(Submission).where(*failed, Job.fault == Fault.ORGANISER)
         last = session.scalar(problems.order_by(Job.id.desc()).limit(1))
         yield (
-            f"Scoring failed on {count} of the submissions, last with: {last} "
-            "Their outputs are kept, and are scored once you mend it or try again."
+            f"Scoring failed on {count} of the submissions. The last error was: {last} "
+            "Their outputs are kept, and are scored once you fix it or retry."
         )

@@ -13,6 +13,7 @@ from fidopt_server.challenges.baselines import current_baselines, needs_atlases,
 from fidopt_server.challenges.case_sets import keep_evaluation
 from fidopt_server.challenges.datasets import lock_benchmark, watch_corpus
 from fidopt_server.challenges.editions import (
+    can_rescore,
     check_edition,
     corrected_edition,
     corrections_of,
@@ -50,7 +51,7 @@ from fidopt_server.database.tables import (
     Submission,
 )
 from fidopt_server.site import Site
-from fidopt_server.submissions.flow import can_rescore, cancel_submission, start_submission
+from fidopt_server.submissions.flow import cancel_submission, start_submission
 from fidopt_server.submissions.rescoring import rescore
 
 log = logging.getLogger(__name__)

@@ -125,16 +125,16 @@ def _who_is(endpoint: str, token: str) -> _User:
         raise NotSignedIn("Hugging Face does not know this token. Run `hf auth login` again, or correct HF_TOKEN.")
     if answer is None or answer.status_code != 200:
         # Not a status that a client repeats by itself, since Hugging Face limits this call severely.
-        raise Conflict("Hugging Face does not answer the server. Try later, or set FIDOPT_TOKEN.")
+        raise Conflict("The server cannot reach Hugging Face. Try later, or set FIDOPT_TOKEN.")
     try:
         return _User.model_validate_json(answer.content)
     except ValidationError:
-        raise NotSignedIn("This Hugging Face token is not a person's. Use one of your own account.") from None
+        raise NotSignedIn("This is not a personal Hugging Face token. Use one from your own account.") from None
 
 
 def exchange_token(site: Site, token: str) -> IssuedToken:
     if not site.settings.hf_tokens:
-        raise NotFound("This server takes no Hugging Face token. Make a token on your account page.")
+        raise NotFound("This server does not accept Hugging Face tokens. Make a token on your account page.")
     user = _who_is(site.settings.hf_endpoint, token)
     verified = user.email_verified is True
     account = account_of_identity(site, site.settings.hf_endpoint, user.id, user.name, verified=verified)

@@ -116,7 +116,7 @@ def _form(request: Request, site: Site, page: str, next: str, refusal: Refusal |
 
 def _require_sign_up(site: Site) -> None:
     if not site.settings.sign_up:
-        raise Forbidden("This site takes no sign-ups. Ask an organiser for an account.")
+        raise Forbidden("Sign-up is turned off on this site. Ask an organiser for an account.")
 
 
 @router.get("/sign-in")

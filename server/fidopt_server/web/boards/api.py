@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from fidopt.boards.exports import board_csv, board_latex, pairs_csv
 from fidopt.contracts.boards import Board
-from fidopt_server.boards.analysis import inside_csv, inside_report, look_inside
+from fidopt_server.boards.analysis import analyse_phase, analysis_csv, analysis_report
 from fidopt_server.boards.snapshots import Recent, Shown, find_target
 from fidopt_server.database.tables import Account
 from fidopt_server.site import Site
@@ -32,7 +32,7 @@ def _whole(text: str) -> Iterator[bytes]:
 
 @router.get("/board", response_model=Board)
 def board(challenge: str, phase: BoardName, site: TheSite, viewer: Anyone) -> Response:
-    """The ranked lines in order, and the unranked ones with their reasons. A blind board has neither."""
+    """The ranked entries in order, and the unranked ones with their reasons. A blind board has neither."""
     shown = _shown(site, challenge, phase, viewer)
     content = _encoded.get((shown.stamp, "json"), lambda: shown.board.model_dump_json().encode())
     return Response(content, media_type="application/json")
@@ -40,7 +40,7 @@ def board(challenge: str, phase: BoardName, site: TheSite, viewer: Anyone) -> Re
 
 @router.get("/board.csv", response_class=StreamingResponse)
 def board_as_csv(challenge: str, phase: BoardName, site: TheSite, viewer: Anyone) -> StreamingResponse:
-    """A row for each line."""
+    """A row for each entry."""
     shown = _shown(site, challenge, phase, viewer)
     content = _encoded.get((shown.stamp, "csv"), lambda: board_csv(shown.board).encode())
     return attachment(iter([content]), f"{phase}.csv")
@@ -58,7 +58,8 @@ def board_as_latex(challenge: str, phase: BoardName, site: TheSite, viewer: Anyo
 def cases(phase: str, site: TheSite, organised: Organiser) -> StreamingResponse:
     """A row for each published entry, case, structure and metric."""
     return attachment(
-        inside_csv(site, look_inside(site, organised.account, organised.challenge.slug, phase)), f"{phase}-cases.csv"
+        analysis_csv(site, analyse_phase(site, organised.account, organised.challenge.slug, phase)),
+        f"{phase}-cases.csv",
     )
 
 
@@ -66,7 +67,7 @@ def cases(phase: str, site: TheSite, organised: Organiser) -> StreamingResponse:
 def pairs(phase: str, site: TheSite, organised: Organiser) -> StreamingResponse:
     """The p-value of each paired test, before and after Holm's correction."""
     return attachment(
-        _whole(pairs_csv(look_inside(site, organised.account, organised.challenge.slug, phase).analysis)),
+        _whole(pairs_csv(analyse_phase(site, organised.account, organised.challenge.slug, phase).analysis)),
         f"{phase}-pairs.csv",
     )
 
@@ -75,6 +76,6 @@ def pairs(phase: str, site: TheSite, organised: Organiser) -> StreamingResponse:
 def report(phase: str, site: TheSite, organised: Organiser) -> StreamingResponse:
     """One self-contained file: the design, the versions, the board, single cases and the changes to the rules."""
     return attachment(
-        _whole(inside_report(site, look_inside(site, organised.account, organised.challenge.slug, phase))),
+        _whole(analysis_report(site, analyse_phase(site, organised.account, organised.challenge.slug, phase))),
         f"{phase}-report.html",
     )

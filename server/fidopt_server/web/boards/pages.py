@@ -15,7 +15,7 @@ from fidopt.boards.html import BoardPages, Listing, checked, plotly_script
 from fidopt.boards.wording import counted
 from fidopt.contracts.datasets import Descriptor
 from fidopt_server.accounts.accounts import organises
-from fidopt_server.boards.analysis import inside_html, look_inside
+from fidopt_server.boards.analysis import analyse_phase, analysis_html
 from fidopt_server.boards.snapshots import Recent, Target, find_target, find_track, offered_tracks
 from fidopt_server.database.tables import CaseSetVersion, Challenge, Edition, Phase
 from fidopt_server.refusals import NotFound
@@ -102,8 +102,8 @@ def _board_page(request: Request, target: Target, listing: Listing, is_organiser
 
 @router.get("/c/{challenge}/{phase}/analysis")
 def analysis(phase: str, request: Request, site: TheSite, organised: Organiser) -> HTMLResponse:
-    inside = look_inside(site, organised.account, organised.challenge.slug, phase)
-    context = {"phase": inside.phase, "board": inside.analysis.board, "body": inside_html(site, inside)}
+    analysed = analyse_phase(site, organised.account, organised.challenge.slug, phase)
+    context = {"phase": analysed.phase, "board": analysed.analysis.board, "body": analysis_html(site, analysed)}
     return render(request, "boards/analysis.html", plotly=_PLOTLY, **context)
 
 

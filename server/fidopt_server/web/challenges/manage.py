@@ -32,7 +32,7 @@ PAGE_SIZE = 200
 def _render(request: Request, template: str, organiser: Organised, status: int = 200, **context: Any) -> Response:
     base = f"/manage/{organiser.challenge.slug}"
     settings = [(f"{base}/edit/{name}", section.title) for name, section in CHALLENGE_SECTIONS.items()]
-    tabs = [(base, "Phases"), *settings, (f"{base}/people", "People"), (f"{base}/log", "Log")]
+    tabs = [(base, "Phases"), *settings, (f"{base}/people", "People"), (f"{base}/log", "Audit log")]
     shared = {"challenge": organiser.challenge, "base": base, "tabs": tabs}
     return render(request, f"challenges/{template}.html", status, **shared, **context)
 

@@ -79,7 +79,7 @@ class QueueMetrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         counts = {
-            "jobs": ("Jobs that wait or run.", select(Job.kind, Job.state).where(Job.state.in_(UNFINISHED))),
+            "jobs": ("Jobs that are queued or running.", select(Job.kind, Job.state).where(Job.state.in_(UNFINISHED))),
             "submissions": ("Submissions ever made.", select(Submission.state, Submission.fault)),
         }
         with self._site.reading() as session:
@@ -93,8 +93,8 @@ class QueueMetrics(Collector):
             workers = live_workers(session)
             oldest = session.scalar(select(func.min(Job.created_at)).where(Job.state == JobState.QUEUED))
         paused = sum(worker.paused is not None for worker in workers)
-        yield GaugeMetricFamily("fidopt_workers", "Living workers.", len(workers))
-        yield GaugeMetricFamily("fidopt_workers_paused", "Living workers that take no job.", paused)
+        yield GaugeMetricFamily("fidopt_workers", "Running workers.", len(workers))
+        yield GaugeMetricFamily("fidopt_workers_paused", "Running workers that are paused.", paused)
         waited = (now() - oldest).total_seconds() if oldest else 0
         yield GaugeMetricFamily("fidopt_longest_wait_seconds", "The age of the oldest waiting job.", waited)
 

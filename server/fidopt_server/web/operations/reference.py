@@ -22,7 +22,7 @@ _CALLERS = {
 _REFUSAL = {
     "type": "object",
     "required": ["detail"],
-    "properties": {"detail": {"type": "string", "description": "The cause and the mend, as sentences."}},
+    "properties": {"detail": {"type": "string", "description": "What is wrong, and how to fix it."}},
 }
 _REFUSED = {
     "description": "Refused",

@@ -72,7 +72,7 @@ def read_submission(submission: str, site: TheSite, viewer: SignedIn) -> Submiss
 
 @router.get("/submissions/{submission}/standing")
 def read_standing(submission: str, site: TheSite, viewer: SignedIn) -> Standing:
-    """Its line on the board."""
+    """Its entry on the leaderboard."""
     with site.reading() as session:
         return snapshots.standing(session, find_submission(session, submission, viewer), viewer)
 
