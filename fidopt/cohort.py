@@ -246,11 +246,30 @@ def cohort_aggregates(rows: Mapping[str, Mapping[str, Any]], keys: Iterable[str]
     return {key: {"value": value, "count": len(cohort.patients)} for key, value in values.items() if value is not None}
 
 
-def operating_points(found: Retrieval) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of true and of false positives at each threshold, from the highest down. Curves are made of them."""
+def _operating_points(found: Retrieval) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of true and of false positives at each threshold, from the highest down. None reaches a miss."""
     scores = np.concatenate([found.positives.scores, found.negatives.scores])
-    thresholds = np.unique(scores)[::-1]
+    thresholds = np.unique(scores[scores > -np.inf])[::-1]
     true, false = (
         np.searchsorted(np.sort(-side.scores), -thresholds, "right") for side in (found.positives, found.negatives)
     )
     return true, false
+
+
+def roc_curve(found: Retrieval) -> tuple[np.ndarray, np.ndarray]:
+    """False and true positive rates. The area under the straight lines between them is the AUROC."""
+    true, false = _operating_points(found)
+    return np.r_[0, false / len(found.negatives.scores), 1], np.r_[0, true / len(found.positives.scores), 1]
+
+
+def precision_recall_curve(found: Retrieval) -> tuple[np.ndarray, np.ndarray]:
+    """Recall and precision. Each precision holds back to the recall before it, and the area under that is the AP."""
+    true, false = _operating_points(found)
+    precision = true / (true + false)
+    return np.r_[0, true / len(found.positives.scores)], np.r_[precision[:1] if len(true) else 0, precision]
+
+
+def froc_curve(found: Retrieval, cases: int) -> tuple[np.ndarray, np.ndarray]:
+    """False positives per case, and the share of the lesions that are found."""
+    true, false = _operating_points(found)
+    return np.r_[0, false / cases], np.r_[0, true / len(found.positives.scores)]

@@ -1,4 +1,4 @@
-"""Builds a board: chooses the entries that get a line, ranks them, and adds intervals and tests."""
+"""Builds a board: chooses the entries to show, ranks them, and adds intervals and tests."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,13 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from fidopt.boards import wording
-from fidopt.boards.bootstrap import DRAWS, central_interval, draw_patients
+from fidopt.boards.bootstrap import SAMPLES, central_interval, sample_patients
 from fidopt.boards.measuring import Losses, Measurements, losses_of, measure, usual_patients
-from fidopt.boards.paired_tests import LEADERS, PairedTests, compare_leaders, conclude
-from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, drawn_ranks, places, rank_scores
+from fidopt.boards.paired_tests import LEADERS, PairedTests, compare_leaders, conclude, possible_ranks
+from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, places, rank_scores, sampled_ranks
 from fidopt.boards.visibility import line_of, rounded
 from fidopt.contracts.boards import Board, Display, Entry, Heading, Line, Record
-from fidopt.contracts.scoring import PER_CASE_SCHEMES, Scheme, Scoring
+from fidopt.contracts.scoring import PER_CASE_SCHEMES, Column, Scheme, Scoring
+
+STABILITY_NOTE = (
+    f"A rank's range holds its rank in 95 % of {SAMPLES:,} bootstrap samples of the patients. "
+    "It shows how stable the rank is, and is not a confidence interval."
+)
+_POSSIBLE_RANKS_NOTE = "A rank's range holds the ranks that the paired tests do not rule out."
+_UNDEFINED_ONLY_WHEN_ABSENT = ("dice", "nsd", "hd95", "assd")
+"""A structure has these unless both maps lack it."""
 
 
 @dataclass(frozen=True)
@@ -31,15 +39,22 @@ def usable_scheme(scheme: Scheme, entries: int) -> Scheme:
     return "mean" if scheme == "test-then-rank" and entries > MOST_TESTED_THEN_RANKED else scheme
 
 
+def _has_every_patient(by_patient: dict[str, list[float | None]], column: Column) -> bool:
+    may_lack = column.structure is not None and column.structure[1] in _UNDEFINED_ONLY_WHEN_ABSENT
+    return column.key in by_patient and (may_lack or None not in by_patient[column.key])
+
+
 def why_unrankable(measured: Measurements, scoring: Scoring, patients: list[str]) -> str | None:
     if measured.cases and measured.failed_cases == measured.cases:
         return "It failed on every case."
     required = scoring.required_columns
     if missing := [column.title for column in required if column.key not in measured.values]:
+        if len(measured.patients_by_class) == 1:
+            return f"These cases are all of one class, so they have no {wording.listed(missing, 'or')}."
         return f"Its {wording.listed(missing)} {'is' if len(missing) == 1 else 'are'} missing or not a finite number."
     if scoring.method in PER_CASE_SCHEMES:
         complete = measured.by_patient if measured.patients == patients else {}
-        if missing := [column.title for column in required if column.key not in complete]:
+        if missing := [column.title for column in required if not _has_every_patient(complete, column)]:
             return f"This board ranks case by case, and {wording.listed(missing)} is not a finite number in every case."
     return None
 
@@ -56,7 +71,7 @@ def _best(own: Sequence[Contender], scoring: Scoring, patients: list[str]) -> Co
 
 
 def select(contenders: Sequence[Contender], scoring: Scoring, display: Display, patients: list[str]) -> list[Contender]:
-    """The entries that get a line, oldest first."""
+    """The entries to show, oldest first."""
     kept, owned = [], defaultdict(list)
     for contender in sorted(contenders, key=lambda contender: contender.age):
         if display == "all" or contender.entry.owner is None or contender.entry.unranked_reason:
@@ -65,12 +80,6 @@ def select(contenders: Sequence[Contender], scoring: Scoring, display: Display, 
             owned[contender.entry.owner].append(contender)
     kept += [own[-1] if display == "latest" else _best(own, scoring, patients) for own in owned.values()]
     return sorted(kept, key=lambda contender: contender.age)
-
-
-STABILITY_NOTE = (
-    f"A rank's range holds its rank in 95 % of {DRAWS:,} bootstrap samples of the patients. "
-    "It shows how stable the rank is, and is not a confidence interval."
-)
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class Analysis:
     """In the order of `board.ranked`."""
     patients: list[str]
     rank_draws: np.ndarray | None = None
-    """(draws, ranked lines)"""
+    """The ranks in each bootstrap sample: (samples, ranked entries)."""
     tests: PairedTests | None = None
 
 
@@ -131,30 +140,36 @@ def _rank(unordered: Analysis, test_all: bool) -> Analysis:
     scores = rank_scores(losses, scoring.method)
     order = np.lexsort((losses[0].overall, scores))
     ranked, scores = [unordered.ranked[index] for index in order], scores[order]
-    losses = [Losses(column.overall[order], column.by_patient[order]) for column in losses]
+    losses, ranks = [column.in_order(order) for column in losses], places(scores).tolist()
 
-    drawable = np.all([column.complete for column in losses], axis=0) & (len(patients) > 1)
-    draws = drawn_ranks(losses, scoring.method, draw_patients(tuple(patients))) if drawable.any() else None
-    intervals = central_interval(draws).tolist() if draws is not None else []
+    complete = np.all([column.complete for column in losses], axis=0) & (len(patients) > 1)
+    sampled = sampled_ranks(losses, scoring.method, sample_patients(tuple(patients))) if complete.any() else None
+    intervals = central_interval(sampled).tolist() if sampled is not None else []
+    by_class = ranked[complete.argmax()].measured.patients_by_class
+    tests = compare_leaders(deciding, losses, by_class, test_all)
+    possible = possible_ranks(tests, ranks) if tests else {}
+    shown = [round(1 - score, 3) if scoring.method == "normalised" else round(score, 2) for score in scores.tolist()]
     standings = [
         {
-            "rank": int(rank),
-            "rank_interval": tuple(intervals[index]) if intervals and drawable[index] else None,
-            "rank_score": round(float(scores[index]), 2) if len(deciding) > 1 else None,
+            "rank": rank,
+            "rank_interval": tuple(intervals[index]) if intervals and complete[index] else None,
+            "possible_ranks": possible.get(index),
+            "rank_score": shown[index] if len(deciding) > 1 else None,
         }
-        for index, rank in enumerate(places(scores))
+        for index, rank in enumerate(ranks)
     ]
     lines = _ranked_lines(ranked, scoring, standings)
-    tests = compare_leaders(deciding, losses, test_all)
     verdict, test_notes = conclude(tests, lines, deciding, len(patients))
+    range_notes = _range_notes(sampled, complete, tested=tests is not None, columns=len(deciding))
     update = {
         "ranked": lines,
         "verdict": tuple(verdict),
-        "notes": (*unordered.board.notes, *_stability_notes(draws, drawable), *test_notes),
+        "notes": (*unordered.board.notes, *range_notes, *_one_class_notes(losses), *test_notes),
         "comparison": tests.decisions if tests and test_notes else None,
-        "stability": rank_shares(draws, lines),
+        "stability": rank_shares(sampled, lines),
+        "rank_score_title": wording.rank_score_title(scoring.method, deciding),
     }
-    return Analysis(unordered.board.model_copy(update=update), scoring, ranked, patients, draws, tests)
+    return Analysis(unordered.board.model_copy(update=update), scoring, ranked, patients, sampled, tests)
 
 
 def _ranked_lines(ranked: Sequence[Contender], scoring: Scoring, standings: Sequence[dict]) -> tuple[Line, ...]:
@@ -168,21 +183,34 @@ def _ranked_lines(ranked: Sequence[Contender], scoring: Scoring, standings: Sequ
     return tuple(lines)
 
 
-def _stability_notes(draws: np.ndarray | None, drawable: np.ndarray) -> list[str]:
-    if draws is None:
-        unknown = "There is no bootstrap, since a ranked score is neither the mean nor the median over the patients."
-        return [unknown] if drawable.any() else []
-    lacking = wording.counted(int(np.count_nonzero(~drawable)), "entry lacks", "entries lack")
-    return [STABILITY_NOTE] + [f"{lacking} a value for some case, and cannot be tested."] * (not drawable.all())
+def _range_notes(sampled: np.ndarray | None, complete: np.ndarray, *, tested: bool, columns: int) -> list[str]:
+    notes = []
+    if tested:
+        every = " An entry is surely ahead of another only if it beats it in every ranked metric." * (columns > 1)
+        notes.append(_POSSIBLE_RANKS_NOTE + every)
+    elif sampled is not None:
+        notes.append(STABILITY_NOTE)
+    if sampled is None and complete.any():
+        notes.append("There is no bootstrap, since a ranked score is neither the mean nor the median over patients.")
+    if sampled is not None and not complete.all():
+        lacking = wording.counted(int(np.count_nonzero(~complete)), "entry lacks", "entries lack")
+        notes.append(f"{lacking} a value for some case, and cannot be tested.")
+    return notes
 
 
-def rank_shares(draws: np.ndarray | None, lines: Sequence[Line]) -> tuple[dict[int, float], ...]:
-    if draws is None:
+def _one_class_notes(losses: Sequence[Losses]) -> list[str]:
+    """It gives no count, which would tell how rare a class is."""
+    lacks = any(column.sampled is not None and np.isnan(column.sampled[column.complete]).any() for column in losses)
+    return ["Bootstrap samples that hold only one class are left out."] * lacks
+
+
+def rank_shares(sampled: np.ndarray | None, lines: Sequence[Line]) -> tuple[dict[int, float], ...]:
+    if sampled is None:
         return ()
     shares = []
-    for drawn, line in zip(draws.T[:LEADERS], lines, strict=False):
-        ranks, counts = np.unique(drawn, return_counts=True)
-        shares.append(dict(zip(ranks.tolist(), (counts / DRAWS).tolist(), strict=True)) if line.rank_interval else {})
+    for own, line in zip(sampled.T[:LEADERS], lines, strict=False):
+        ranks, counts = np.unique(own, return_counts=True)
+        shares.append(dict(zip(ranks.tolist(), (counts / SAMPLES).tolist(), strict=True)) if line.rank_interval else {})
     return tuple(shares)
 
 
@@ -194,7 +222,7 @@ def _headings(scoring: Scoring) -> tuple[Heading, ...]:
             unit=column.unit,
             order=column.order,
             ranked=column in scoring.deciding_columns,
-            decimals=scoring.decimals,
+            decimals=scoring.decimals_of(column),
         )
         for column in scoring.columns
     )
@@ -207,7 +235,7 @@ def _records(contenders: Sequence[Contender], scoring: Scoring, patients: list[s
     for contender in sorted(contenders, key=lambda contender: contender.age):
         entry = contender.entry
         if entry.time and not entry.unranked_reason and not why_unrankable(contender.measured, scoring, patients):
-            value = rounded(contender.measured.values[scoring.score.key], scoring.decimals)
+            value = rounded(contender.measured.values[scoring.score.key], scoring.decimals_of(scoring.score))
             if not records or sign * value < sign * records[-1].value:
                 records.append(Record(time=entry.time, name=entry.name, value=value))
     return tuple(records)

@@ -2,11 +2,12 @@
 
 from importlib import metadata
 
-from fidopt.boards.bootstrap import DRAWS
+from fidopt.boards.bootstrap import SAMPLES
 from fidopt.boards.wording import counted, listed
 from fidopt.contracts.boards import Board
 from fidopt.contracts.datasets import Descriptor
 
+_INTERVALS = f"95 % expanded percentile intervals, from {SAMPLES:,} bootstrap samples of the patients."
 _MODALITY_NAMES = {"microct": "micro-CT", "xray": "X-ray", "us": "ultrasound"}
 _ACRONYMS = ("ct", "cbct", "mr", "pet", "spect", "shg", "sar", "em")
 
@@ -42,8 +43,7 @@ def with_design(board: Board, descriptor: Descriptor | None, failed_case: str | 
     own = {
         "Test set": " of ".join(size),
         "Ranking": f"{board.rule} Ties share a place. Ranks use unrounded values.",
-        "Intervals": f"2.5th to 97.5th percentile over {DRAWS:,} bootstrap samples of patients."
-        * bool(board.stability),
+        "Intervals": _INTERVALS * bool(board.stability),
         "A failed case": f"Is scored as {failed_case}, and counts like any other." if failed_case else "",
         "Timed on": listed(machines),
     }

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,11 +40,19 @@ def board_csv(board: Board) -> str:
             aggregate = line.aggregates.get(column.key, {})
             values += [aggregate.get("mean"), aggregate.get("std"), *aggregate.get("interval", (None, None))]
         time = line.time and line.time.isoformat(timespec="seconds")
-        return [*values, *(getattr(line, name) for name in plain), time]
+        return [*values, *(getattr(line, name) for name in plain), time, *(cell(line) for cell in further.values())]
 
+    further: dict[str, Callable[[Line], Any]] = {}
+    if board.shows_possible_ranks:
+        further["possible_rank_low"] = lambda line: line.possible_ranks and line.possible_ranks[0]
+        further["possible_rank_high"] = lambda line: line.possible_ranks and line.possible_ranks[1]
+    if board.rank_score_title:
+        further["rank_score"] = lambda line: line.rank_score
+    if board.groups:
+        further["worst_group"] = lambda line: line.worst_group and wording.group_name(line.worst_group)
     plain = ("failed_cases", "seconds", "peak_memory_mb", "machine", "kind", "licence", "reason", "id")
     metrics = [column.key + end for column in board.columns for end in ("", "_std", "_low", "_high")]
-    header = ["rank", "rank_low", "rank_high", "name", "team", *metrics, *plain, "time"]
+    header = ["rank", "rank_low", "rank_high", "name", "team", *metrics, *plain, "time", *further]
     return _csv([header, *map(row, (*board.ranked, *board.unranked))])
 
 
@@ -53,6 +61,16 @@ def cases_csv(entries: Iterable[Entry], scoring: Scoring) -> Iterator[str]:
     yield _csv([("name", "team", "id", *Observation._fields)])
     for entry in entries:
         yield _csv((entry.name, entry.team, entry.id, *seen) for seen in observations(entry.metrics, scoring))
+
+
+def groups_csv(board: Board) -> str:
+    """A row for each ranked entry, subgroup and ranked metric."""
+    rows: list[Sequence[Any]] = [("name", "team", "id", "column", "group", "patients", "metric", "value")]
+    for line in board.ranked:
+        for group in board.groups:
+            where = (line.name, line.team, line.id, group.column, group.value, group.patients)
+            rows += [(*where, *score) for score in line.groups.get(group.column, {}).get(group.value, {}).items()]
+    return _csv(rows)
 
 
 def pairs_csv(analysis: Analysis) -> str:
@@ -81,6 +99,9 @@ def _latex_value(line: Line, column: Heading) -> str:
     if column.ranked and line.ranks.get(column.key) == 1:
         mean = rf"\mathbf{{{mean}}}"
     spread = rf" \pm {wording.number(aggregate['std'], column.decimals)}" if "std" in aggregate else ""
+    if "value" in aggregate and "interval" in aggregate:
+        low, high = (wording.number(end, column.decimals) for end in aggregate["interval"])
+        spread = rf"\ [{low}, {high}]"
     return f"${mean}{spread}$"
 
 
@@ -88,7 +109,8 @@ def board_latex(board: Board) -> str:
     """The ranked columns, as a table for the booktabs package."""
 
     def row(line: Line) -> str:
-        rank = f"{line.rank} ({wording.rank_range(line)})" if line.rank_interval else str(line.rank or "–")
+        ranks = wording.shown_ranks(line, board)
+        rank = f"{line.rank} ({wording.span(ranks)})" if ranks else str(line.rank or "–")
         failed = "--" if line.failed_cases is None else str(line.failed_cases)
         values = [_latex_value(line, column) for column in columns]
         return " & ".join([_latex(rank), _latex(line.name), *values, failed]) + r" \\"

@@ -108,6 +108,7 @@ class BoardPages:
         self._order = functools.cache(functools.partial(Order, board))
         self._shared = {
             "board": board,
+            "range_key": "possible_ranks" if board.shows_possible_ranks else "rank_interval",
             "uploaded": sum(line.kind == "predictions" for line in board.ranked),
             "counts_failures": any(line.failed_cases is not None for line in lines),
             "timed": any(line.seconds is not None for line in lines),
@@ -126,7 +127,7 @@ class BoardPages:
 def insights_html(analysis: Analysis, shown: Sequence[Entry]) -> Markup:
     """For those who may see the cases. `shown` are the entries to plot, with their documents."""
     by_case = [plot for column in analysis.scoring.required_columns if (plot := plots.per_case(shown, column))]
-    figures = by_case + plots.per_structure(shown, analysis.scoring)
+    figures = plots.curves(shown, analysis.scoring) + by_case + plots.per_structure(shown, analysis.scoring)
     schemes = ranks_by_scheme(analysis)
     return _render(
         "insights.html", board=analysis.board, tests=analysis.tests, plots=figures, schemes=schemes, level=LEVEL
@@ -136,7 +137,7 @@ def insights_html(analysis: Analysis, shown: Sequence[Entry]) -> Markup:
 def scores_html(aggregates: Mapping[str, Any], scoring: Scoring | Sequence[Heading]) -> Markup:
     """One result's public aggregates, as large figures."""
     if isinstance(scoring, Scoring):
-        columns: list[tuple[Any, int]] = [(column, scoring.decimals) for column in scoring.columns]
+        columns: list[tuple[Any, int]] = [(column, scoring.decimals_of(column)) for column in scoring.columns]
     else:
         columns = [(heading, heading.decimals) for heading in scoring]
     return _render("scores.html", aggregates=aggregates, columns=columns)

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fidopt.boards.board import Analysis
-from fidopt.boards.measuring import case_rows, case_values, finite, losses_of
+from fidopt.boards.measuring import (
+    case_rows,
+    case_values,
+    cohort_of,
+    finite,
+    look_up,
+    losses_of,
+    patient_of,
+    structures_of,
+)
 from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, places, rank_scores
 from fidopt.contracts.scoring import Scoring
 
@@ -30,16 +39,31 @@ def observations(metrics: Any, scoring: Scoring) -> Iterator[Observation]:
         for case, (patient, value) in case_values(metrics, column).items():
             yield Observation(case, patient, rows.get(case, {}).get("status", ""), "", column.key, value)
     for case, row in rows.items():
-        where = (case, str(row.get("patient", case)), row["status"])
+        where = (case, patient_of(case, row), row["status"])
+        if any(column.statistic for column in scoring.columns):
+            yield from (Observation(*where, "", key, value) for key, value in _answers(row, classes_of(metrics)))
         yield from (
             Observation(*where, "", key, finite(row[key])) for key in ("seconds", "peak_memory_mb") if key in row
         )
-        structures = row.get("structures")
-        for structure, scores in structures.items() if isinstance(structures, dict) else ():
+        for structure, scores in structures_of(row).items():
             numbers = {key: finite(value) for key, value in scores.items()} if isinstance(scores, dict) else {}
             yield from (
                 Observation(*where, structure, key, value) for key, value in numbers.items() if value is not None
             )
+
+
+def classes_of(metrics: Any) -> dict[int, str]:
+    """A classification's names, by index."""
+    names = look_up(metrics, "classes")
+    return dict(enumerate(map(str, names))) if isinstance(names, list) else {}
+
+
+def _answers(row: dict[str, Any], classes: dict[int, str]) -> Iterator[tuple[str, float | None]]:
+    """What a case adds to the statistics of the cohort."""
+    yield from ((key, finite(row[key])) for key in ("label", "lesions", "confidence") if key in row)
+    yield from ((key, len(row[key])) for key in ("hits", "false_alarms") if isinstance(row.get(key), list))
+    if isinstance(probabilities := row.get("probabilities"), list):
+        yield from ((f"probability_{classes.get(n, n)}", finite(each)) for n, each in enumerate(probabilities))
 
 
 def structure_means(metrics: Any, scoring: Scoring) -> dict[str, dict[str, float]]:
@@ -63,9 +87,10 @@ def ranks_by_scheme(analysis: Analysis) -> dict[str, list[int]]:
     scores = {f"{scoring.score.title} alone": rank_scores(columns, "absolute")}
     if len(columns) > 1:
         scores["Mean of ranks"] = rank_scores(columns, "mean")
+        scores["Normalised scores"] = rank_scores(columns, "normalised")
     if len(columns) > 2:
         scores["Median of ranks"] = rank_scores(columns, "median")
-    if all(column.complete.all() for column in columns):
+    if analysis.patients and all(np.isfinite(column.by_patient).all() for column in columns):
         medians = [replace(column, overall=np.median(column.by_patient, axis=1)) for column in columns]
         scores["Median patient"] = rank_scores(medians, "mean")
         scores["Rank, then aggregate"] = rank_scores(columns, "rank-then-aggregate")
@@ -78,9 +103,15 @@ def worst_first(metrics: Any, scoring: Scoring) -> list[str]:
     """The cases: those that failed, then from the worst main score to the best."""
     rows, values = case_rows(metrics), case_values(metrics, scoring.score)
     sign = 1 if scoring.score.order == "desc" else -1
+    if scoring.score.statistic and (cohort := cohort_of(metrics, scoring)):
+        # A statistic of the cohort has no value for one case, so the least probable true class comes first.
+        of_true_class = cohort.probabilities[cohort.is_true_class].tolist()
+        values, sign = {case: ("", each) for case, each in zip(sorted(rows), of_true_class, strict=True)}, 1
 
     def merit(case: str) -> tuple[bool, float]:
         value = values.get(case, ("", None))[1]
-        return rows.get(case, {}).get("status") != "failed", -np.inf if value is None else sign * value
+        # In our evaluator's rows, a case that did not fail lacks a value only where there was nothing to find.
+        lacking = np.inf if case in rows else -np.inf
+        return rows.get(case, {}).get("status") != "failed", lacking if value is None else sign * value
 
     return sorted(sorted(rows.keys() | values.keys()), key=merit)

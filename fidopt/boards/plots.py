@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fidopt.boards import wording
-from fidopt.boards.insights import structure_means
-from fidopt.boards.measuring import case_values
+from fidopt.boards.insights import classes_of, structure_means
+from fidopt.boards.measuring import case_values, cohort_of
 from fidopt.boards.wording import distinct_names
+from fidopt.cohort import Retrieval, froc_curve, precision_recall_curve, roc_curve
 from fidopt.contracts.boards import Board, Entry, Line
 from fidopt.contracts.scoring import Column, Scoring
 
@@ -18,6 +21,12 @@ _MOST_POINTS = 300
 _MOST_LABELLED = 10
 _LONGEST_LABEL = 22
 _HEIGHT = 320
+_MOST_CURVES = 6
+_MOST_CLASSES = 12
+_CURVE_RESOLUTION = 500
+_MOST_FALSE_POSITIVES = 8
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
+"""Curves differ in these as well as in colour, so that they can be told apart in grey."""
 
 
 @dataclass(frozen=True)
@@ -140,10 +149,75 @@ def per_case(entries: Sequence[Entry], column: Column) -> Plot | None:
     return Plot(f"{column.title} by case", caption, traces, layout) if traces else None
 
 
+def curves(entries: Sequence[Entry], scoring: Scoring) -> list[Plot]:
+    """ROC and precision-recall curves of the first entries, for each class of several, and FROC for a detection."""
+    cohorts = {
+        name: cohort
+        for name, entry in zip(distinct_names(entries), entries[:_MOST_CURVES], strict=False)
+        if (cohort := cohort_of(entry.metrics, scoring))
+    }
+    if not cohorts:
+        return []
+    first, names = next(iter(cohorts.values())), classes_of(entries[0].metrics)
+    leading = f" The first {_MOST_CURVES} entries are shown." * (len(entries) > _MOST_CURVES)
+    by_entry = {name: cohort.one_against_rest() for name, cohort in cohorts.items()}
+    by_class, plots = first.one_against_rest(), []
+    for index, sides in list(by_class.items())[:_MOST_CLASSES]:
+        found = {name: own[index] for name, own in by_entry.items() if index in own}
+        of = f", {names.get(index, f'class {index}')} against the rest" * (len(by_class) > 1)
+        if len(sides.positives.scores) and len(sides.negatives.scores):
+            plots.append(_roc(f"ROC curve{of}", found, leading))
+            plots += [] if first.lesions else [_precision_recall(f"Precision-recall curve{of}", found, leading)]
+    if first.lesions and len(first.lesions.positives.scores):
+        found = {name: cohort.lesions for name, cohort in cohorts.items() if cohort.lesions}
+        plots += [_precision_recall("Precision-recall curve of the lesions", found, leading)]
+        plots += [_froc(found, len(first.label), leading)]
+    return plots
+
+
+def _curve_plot(
+    title: str, caption: str, points: dict[str, tuple[np.ndarray, np.ndarray]], axes: tuple[str, str], **style: Any
+) -> Plot:
+    widest = style.pop("widest", 1)
+    traces = []
+    for (name, (x, y)), dash in zip(points.items(), _DASHES, strict=False):
+        # A point that would be drawn on the one before it is left out.
+        cells = np.round(np.array([np.minimum(x / widest, 1.1), y]) * _CURVE_RESOLUTION)
+        kept = np.r_[True, np.diff(cells).any(axis=0)]
+        line = {"dash": dash, "width": 2, **style}
+        trace = {"x": x[kept].round(4).tolist(), "y": y[kept].round(4).tolist(), "mode": "lines", "line": line}
+        traces.append(trace | {"name": _label(name), "hoverinfo": "name+x+y"})
+    xaxis, yaxis = _axis(axes[0], range=[-0.02 * widest, 1.02 * widest]), _axis(axes[1], range=[-0.02, 1.02])
+    return Plot(title, caption, traces, {"xaxis": xaxis, "yaxis": yaxis, "showlegend": True, "height": 400})
+
+
+def _roc(title: str, found: dict[str, Retrieval], leading: str) -> Plot:
+    points = {name: roc_curve(each) for name, each in found.items()}
+    caption = f"The area under a curve is the AUROC. The diagonal is chance.{leading}"
+    plot = _curve_plot(title, caption, points, ("False positive rate (1 - specificity)", "Sensitivity"))
+    chance = {"x": [0, 1], "y": [0, 1], "mode": "lines", "line": {"color": _MUTED, "width": 0.5}}
+    plot.data.append(chance | {"showlegend": False, "hoverinfo": "skip"})
+    return plot
+
+
+def _precision_recall(title: str, found: dict[str, Retrieval], leading: str) -> Plot:
+    points = {name: precision_recall_curve(each) for name, each in found.items()}
+    caption = f"The area under a curve is the average precision.{leading}"
+    return _curve_plot(title, caption, points, ("Recall", "Precision"), shape="vh")
+
+
+def _froc(found: dict[str, Retrieval], cases: int, leading: str) -> Plot:
+    points = {name: froc_curve(each, cases) for name, each in found.items()}
+    widest = min(max(float(x[-1]) for x, _ in points.values()) or 1, _MOST_FALSE_POSITIVES)
+    caption = f"The share of the lesions that are found, as the threshold of confidence falls.{leading}"
+    return _curve_plot("FROC curve", caption, points, ("False positives per case", "Sensitivity"), widest=widest)
+
+
 def per_structure(entries: Sequence[Entry], scoring: Scoring) -> list[Plot]:
     names, means = distinct_names(entries), [structure_means(entry.metrics, scoring) for entry in entries]
     plots = []
-    for column in scoring.required_columns:
+    metrics = {column.structure[1] if column.structure else column.key for column in scoring.required_columns}
+    for column in (column for column in scoring.columns if column.key in metrics):
         by_entry = [found.get(column.key, {}) for found in means]
         if structures := sorted(set().union(*by_entry)):
             plots.append(_heat_map(column, names, structures, by_entry))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fidopt.boards.bootstrap import agrees, drawn_means, drawn_medians
+from fidopt.boards.bootstrap import agrees, sampled_means, sampled_medians
 from fidopt.boards.measuring import Losses
 from fidopt.boards.paired_tests import count_wins
-from fidopt.contracts.scoring import Scheme
+from fidopt.contracts.scoring import PER_CASE_SCHEMES, Scheme
 
 MOST_TESTED_THEN_RANKED = 50
 
@@ -24,38 +24,59 @@ def places(losses: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _drawn_aggregates(column: Losses, counts: np.ndarray) -> np.ndarray | None:
-    """An entry without patients keeps its aggregate in every draw. None when the aggregate cannot be recomputed."""
-    complete = column.complete
-    for statistic, in_draws in ((np.mean, drawn_means), (np.median, drawn_medians)):
+def _sampled_aggregates(column: Losses, counts: np.ndarray) -> np.ndarray | None:
+    """An entry without patients keeps its aggregate in every sample. None when the aggregate cannot be recomputed."""
+    complete, sampled = column.complete, np.tile(column.overall, (len(counts), 1))
+    if column.sampled is not None:
+        sampled[:, complete] = column.sampled[complete].T
+        return sampled
+    for statistic, in_samples in ((np.nanmean, sampled_means), (np.median, sampled_medians)):
         if complete.any() and agrees(column.overall[complete], column.by_patient[complete], statistic).all():
-            drawn = np.tile(column.overall, (len(counts), 1))
-            drawn[:, complete] = in_draws(column.by_patient[complete], counts)
-            return drawn
+            sampled[:, complete] = in_samples(column.by_patient[complete], counts)
+            return np.where(np.isnan(sampled), column.overall, sampled)
     return None
 
 
 def _column_losses(column: Losses, scheme: Scheme, counts: np.ndarray | None) -> np.ndarray | None:
-    every_patient_once = np.ones((1, column.by_patient.shape[1]))
-    if scheme == "rank-then-aggregate":
-        return drawn_means(places(column.by_patient.T).T, every_patient_once if counts is None else counts)
+    if scheme not in PER_CASE_SCHEMES:
+        return column.overall[np.newaxis] if counts is None else _sampled_aggregates(column, counts)
+    counts = np.ones((1, column.by_patient.shape[1])) if counts is None else counts
     if scheme == "test-then-rank":
-        return -count_wins(column.by_patient, every_patient_once if counts is None else counts)
-    return column.overall[np.newaxis] if counts is None else _drawn_aggregates(column, counts)
+        return -count_wins(column.by_patient, counts)
+    # A structure has no value where it is rightly left out, which no entry can beat.
+    return sampled_means(places(np.nan_to_num(column.by_patient.T, nan=-np.inf)).T, counts)
 
 
-def _join(column_losses: Sequence[np.ndarray], scheme: Scheme) -> np.ndarray:
-    ranks = [places(losses) for losses in (column_losses[:1] if scheme == "absolute" else column_losses)]
-    return np.median(ranks, axis=0) if scheme == "median" else np.mean(ranks, axis=0)
+def _normalised(losses: np.ndarray) -> np.ndarray:
+    """From 0 for the best entry to 1 for the worst, or a half if all are equal."""
+    # Halving keeps the difference of two huge values finite.
+    behind = losses / 2 - losses.min(axis=-1, keepdims=True) / 2
+    spread = behind.max(axis=-1, keepdims=True)
+    return np.divide(behind, spread, out=np.full(behind.shape, 0.5), where=spread > 0)
+
+
+def _join(found: Sequence[np.ndarray], columns: Sequence[Losses], scheme: Scheme) -> np.ndarray:
+    if scheme == "absolute":
+        return places(found[0]).astype(float)
+    if scheme == "median":
+        return np.median([places(losses) for losses in found], axis=0)
+    scores = [_normalised(losses) if scheme == "normalised" else places(losses) for losses in found]
+    # Rounding keeps a tie that weights such as 0.1 and 0.2 would break.
+    return np.average(scores, axis=0, weights=[column.weight for column in columns]).round(12)
 
 
 def rank_scores(columns: Sequence[Losses], scheme: Scheme) -> np.ndarray:
-    """What `places` turns into the final ranks: the main column's rank, or the mean or median of the columns'."""
+    """What `places` turns into the final ranks: the main column's rank, or the columns' ranks or scores joined."""
     found = [_column_losses(column, scheme, None) for column in columns]
-    return _join([losses for losses in found if losses is not None], scheme)[0]
+    return _join([losses for losses in found if losses is not None], columns, scheme)[0]
 
 
-def drawn_ranks(columns: Sequence[Losses], scheme: Scheme, counts: np.ndarray) -> np.ndarray | None:
-    """The whole ranking again in each draw: (draws, entries). None when an aggregate cannot be recomputed."""
+def sampled_ranks(columns: Sequence[Losses], scheme: Scheme, counts: np.ndarray) -> np.ndarray | None:
+    """The whole ranking again in each sample: (samples, entries). None when an aggregate cannot be recomputed."""
     found = [losses for column in columns if (losses := _column_losses(column, scheme, counts)) is not None]
-    return places(_join(found, scheme)) if len(found) == len(columns) else None
+    if len(found) < len(columns):
+        return None
+    # The other samples take the place of those with one class, since a combined board needs as many from each part.
+    usable = np.flatnonzero(~np.any([np.isnan(losses).any(axis=1) for losses in found], axis=0))
+    ranks = places(_join([losses[usable] for losses in found], columns, scheme))
+    return np.resize(ranks, found[0].shape) if len(usable) else None

@@ -22,28 +22,32 @@ def coarse(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.2g}")
 
 
-def _aggregates(measured: Measurements, decimals: int) -> dict[str, dict[str, Any]]:
-    intervals = measured.intervals if len(measured.patients) >= FEWEST_PATIENTS_FOR_INTERVAL else {}
+def _aggregates(measured: Measurements, scoring: Scoring) -> dict[str, dict[str, Any]]:
     shown: dict[str, dict[str, Any]] = {}
-    for key, value in measured.values.items():
-        shown[key] = {"mean": rounded(value, decimals)}
+    for column in scoring.columns:
+        key, decimals = column.key, scoring.decimals_of(column)
+        if key not in measured.values:
+            continue
+        value = rounded(measured.values[key], decimals)
+        shown[key] = {"value": value, "mean": value} if column.statistic else {"mean": value}
         if key in measured.errors:
             shown[key]["std"] = rounded(measured.errors[key], decimals)
-        if key in intervals:
-            shown[key]["interval"] = [rounded(end, decimals) for end in intervals[key]]
+        patients = len(measured.patients) - measured.by_patient.get(key, []).count(None)
+        if key in measured.intervals and patients >= FEWEST_PATIENTS_FOR_INTERVAL:
+            shown[key]["interval"] = [rounded(end, decimals) for end in measured.intervals[key]]
     return shown
 
 
 def public_aggregates(metrics: Any, scoring: Scoring) -> dict[str, dict[str, Any]]:
-    """Each declared column's `mean`, `std` and `interval`, rounded, by the column's key. Nothing else."""
-    return _aggregates(measure(metrics, scoring), scoring.decimals)
+    """Each declared column's `mean` or `value`, `std` and `interval`, rounded, by the column's key. Nothing else."""
+    return _aggregates(measure(metrics, scoring), scoring)
 
 
 def line_of(entry: Entry, measured: Measurements, scoring: Scoring) -> Line:
     """An entry's line before it is ranked."""
     return Line(
         **{name: getattr(entry, name) for name in Credit.model_fields},
-        aggregates=_aggregates(measured, scoring.decimals),
+        aggregates=_aggregates(measured, scoring),
         reason=entry.unranked_reason,
         failed_cases=measured.failed_cases,
         seconds=coarse(measured.seconds),

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from fidopt.contracts.boards import Comparison, Credit, Heading, Line
+from fidopt.contracts.boards import Board, Comparison, Credit, Heading, Line, Subgroup
 from fidopt.contracts.scoring import Column, Scheme
 
+PUBLIC_GROUP_DECIMALS = 2
 _LARGEST_WRITTEN_OUT = 1e12
+_MOST_NAMED = 4
 
 
 def number(value: float | None, decimals: int) -> str:
@@ -24,8 +26,22 @@ def arrow(column: Heading | Column) -> str:
     return "↑" if column.order == "desc" else "↓"
 
 
-def rank_range(line: Line) -> str:
-    return "–".join(map(str, line.rank_interval or ()))
+def shown_ranks(line: Line, board: Board) -> tuple[int, int] | None:
+    return line.possible_ranks if board.shows_possible_ranks else line.rank_interval
+
+
+def span(ranks: tuple[int, int] | None) -> str:
+    return "–".join(map(str, ranks or ()))
+
+
+def group_name(group: Subgroup) -> str:
+    return f"{group.column}={group.value}"
+
+
+def group_score(line: Line, group: Subgroup | None, column: Heading) -> str:
+    value = line.groups.get(group.column, {}).get(group.value, {}).get(column.key) if group else None
+    is_public = group is not None and group.patients is None
+    return number(value, min(column.decimals, PUBLIC_GROUP_DECIMALS) if is_public else column.decimals)
 
 
 def duration(seconds: float | None) -> str:
@@ -38,9 +54,6 @@ def memory(megabytes: float | None) -> str:
     if megabytes is None:
         return "–"
     return f"{megabytes:g} MB" if megabytes < 1000 else f"{megabytes / 1024:.1f} GB"
-
-
-_MOST_NAMED = 4
 
 
 def listed(words: Sequence[str], conjunction: str = "and") -> str:
@@ -66,13 +79,29 @@ def distinct_names(lines: Sequence[Credit]) -> list[str]:
 
 
 def rule(scheme: Scheme, columns: Sequence[Column]) -> str:
-    titles = listed([column.title for column in columns])
-    then = ", then by the mean of those ranks" * (len(columns) > 1)
+    weighted = _is_weighted(columns)
+    titles = listed([column.title + f" (weight {column.weight:g})" * weighted for column in columns])
+    mean = "weighted " * weighted + "mean"
+    then = f", then by the {mean} of those ranks" * (len(columns) > 1)
     if scheme == "rank-then-aggregate":
         return f"Ranked by the mean rank over the patients in {titles}{then}."
     if scheme == "test-then-rank":
         return f"Ranked by how many other entries each beats in {titles}{then}."
-    return f"Ranked by the {scheme} of the ranks in {titles}." if len(columns) > 1 else f"Ranked by {titles}."
+    if len(columns) == 1:
+        return f"Ranked by {titles}."
+    if scheme == "normalised":
+        return f"Ranked by the {mean} of {titles}, each scaled from 0 for the worst entry to 1 for the best."
+    return f"Ranked by the {'median' if scheme == 'median' else mean} of the ranks in {titles}."
+
+
+def _is_weighted(columns: Sequence[Column]) -> bool:
+    return len({column.weight for column in columns}) > 1
+
+
+def rank_score_title(scheme: Scheme, columns: Sequence[Column]) -> str:
+    if scheme == "normalised":
+        return "Normalised score" * (len(columns) > 1)
+    return "Weighted rank" * _is_weighted(columns)
 
 
 def verdict(comparison: Comparison, ranked: Sequence[Line], columns: Sequence[Column]) -> list[str]:
@@ -86,10 +115,11 @@ def verdict(comparison: Comparison, ranked: Sequence[Line], columns: Sequence[Co
     rivals = defaultdict(list)
     for position, name in zip(comparison.lines[1:], names[1:], strict=True):
         rivals[won(first, position), won(position, first)].append(name)
-    return [_outcome(names[0], group, wins, losses, len(rivals) == 1) for (wins, losses), group in rivals.items()]
+    are_all, by_patient = len(rivals) == 1, not any(column.statistic for column in columns)
+    return [_outcome(names[0], group, *outcome, are_all, by_patient) for outcome, group in rivals.items()]
 
 
-def _outcome(leader: str, rivals: list[str], wins: str, losses: str, are_all: bool) -> str:
+def _outcome(leader: str, rivals: list[str], wins: str, losses: str, are_all: bool, by_patient: bool) -> str:
     if len(rivals) > _MOST_NAMED:
         named = rivals[: _MOST_NAMED - 1]
         rivals = ["the other tested entries"] if are_all else [*named, f"{len(rivals) - len(named)} more"]
@@ -98,5 +128,5 @@ def _outcome(leader: str, rivals: list[str], wins: str, losses: str, are_all: bo
     if wins:
         return f"{leader} beats {listed(rivals)} in {wins}."
     if losses:
-        return f"{leader} loses to {listed(rivals)} in {losses}, patient by patient."
+        return f"{leader} loses to {listed(rivals)} in {losses}{', patient by patient' * by_patient}."
     return f"{leader} cannot be told apart from {listed(rivals)}."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fidopt.cli.leaderboard import Everything, Local, Machine, Server, Target, server_board
+from fidopt.cli.leaderboard import Everything, Local, Machine, Metrics, OneGroup, Server, Structures, Target, find_board
 
 if TYPE_CHECKING:
     from fidopt.local.boards import LocalBoard
@@ -18,6 +18,9 @@ def report(
     local: Local = False,
     every_entry: Everything = False,
     machine: Machine = None,
+    group: OneGroup = None,
+    structures: Structures = None,
+    metrics: Metrics = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="The HTML file, or a folder for it.", show_default="TARGET-report.html"),
@@ -27,14 +30,11 @@ def report(
     from fidopt.boards.html import report_html
     from fidopt.contracts.documents import write_atomically
 
-    name = re.sub(r"[^\w.-]+", "-", target).strip(".-") + "-report.html"
+    narrowed = " ".join(filter(None, (target, group, *(structures or ()), *(metrics or ()))))
+    name = re.sub(r"[^\w.-]+", "-", narrowed).strip(".-") + "-report.html"
     page = output if output and output.suffix.lower() in (".html", ".htm") else (output or Path()) / name
-    if board := server_board(target, server, wants_local=local or every_entry or machine is not None):
-        files = {page.suffix: report_html(board)}
-    else:
-        from fidopt.local.boards import local_board
-
-        files = _local_files(local_board(target, every_entry=every_entry, machine=machine), page.suffix)
+    board, found = find_board(target, server, local, every_entry, machine, group, structures, metrics)
+    files = _local_files(found, page.suffix) if found else {page.suffix: report_html(board)}
     for ending, text in files.items():
         write_atomically(path := page.with_name(page.stem + ending), text.encode(errors="replace"))
         print(path)
@@ -48,6 +48,8 @@ def _local_files(found: "LocalBoard", suffix: str) -> dict[str, str]:
 
     board, analysis = found.board, found.analysis
     tables = {"-board.csv": exports.board_csv(board), "-table.tex": exports.board_latex(board)}
+    if board.groups:
+        tables["-groups.csv"] = exports.groups_csv(board)
     if analysis is None:
         return {suffix: report_html(board)} | tables
     insights = insights_html(analysis, [contender.entry for contender in analysis.ranked[:LEADERS]])

@@ -40,31 +40,58 @@ class Entry(Credit):
     unranked_reason: str | None = None
 
 
+_ONLY_WHEN_SET = ("possible_ranks", "group", "groups", "worst_group", "rank_score_title")
+"""fidopt 0.1 did not have these keys, and the boards that it stored are given out as they were."""
+
+
+def _without_unset(document: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in document.items() if value or name not in _ONLY_WHEN_SET}
+
+
 class _Published(Contract):
     # A client must go on reading the boards of a newer server.
     model_config = ConfigDict(extra="ignore")
 
 
+class Subgroup(_Published):
+    """The cases that have one value in one column of the dataset's table."""
+
+    column: str
+    value: str
+    patients: int | None = None
+    """Not on a public board."""
+
+
 class Line(Credit, _Published):
     aggregates: dict[str, dict[str, Any]]
-    """For each column's key: `mean`, and where there is one `std` and `interval`."""
+    """For each column's key: `mean`, and where there is one `std` and `interval`.
+
+    A statistic of the cohort, such as AUROC, is under `value`, and repeated under `mean`.
+    """
     rank: int | None = None
     rank_interval: tuple[int, int] | None = None
+    """The ranks in 95 % of the bootstrap samples."""
+    possible_ranks: tuple[int, int] | None = None
+    """The best and the worst rank that the paired tests do not rule out."""
     ranks: dict[str, int] = {}
     """The rank in each column, on unrounded values."""
     rank_score: float | None = None
-    """The mean or median of ranks that gave `rank`."""
+    """The mean or median of ranks, or the mean normalised score, that gave `rank`."""
     reason: str | None = None
     failed_cases: int | None = None
     seconds: float | None = None
     """The mean over the cases, to two significant digits. So is the highest `peak_memory_mb`."""
     peak_memory_mb: float | None = None
+    groups: dict[str, dict[str, dict[str, float]]] = {}
+    """The ranked columns' values: by the table's column, its value, and the ranked column's key."""
+    worst_group: Subgroup | None = None
+    """In the main column."""
 
     @model_serializer(mode="wrap")
     def _give_rank_or_reason(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # noqa: ANN202
         # With a return annotation, the API's schema would lose the fields.
         absent = ("reason",) if self.rank else ("rank", "rank_interval", "ranks", "rank_score")
-        return {name: value for name, value in serialize(self).items() if name not in absent}
+        return {name: value for name, value in _without_unset(serialize(self)).items() if name not in absent}
 
 
 class Heading(_Published):
@@ -112,7 +139,22 @@ class Board(_Published):
     unranked: tuple[Line, ...] = ()
     comparison: Comparison | None = None
     stability: tuple[dict[int, float], ...] = ()
-    """For the leading lines, in order: the share of the draws that gave each rank."""
+    """For the leading lines, in order: the share of the bootstrap samples that gave each rank."""
     records: tuple[Record, ...] = ()
     facts: dict[str, str] = {}
     """The design and the versions behind the scores, by their labels."""
+    rank_score_title: str = ""
+    """Set where a reader cannot work out `rank_score` from the ranks alone."""
+    groups: tuple[Subgroup, ...] = ()
+    """Those for which the entries have values."""
+    group: Subgroup | None = None
+    """Set when the board is that of one subgroup."""
+
+    @property
+    def shows_possible_ranks(self) -> bool:
+        """A board without paired tests, or one stored by fidopt 0.1, shows `rank_interval` instead."""
+        return any(line.possible_ranks for line in self.ranked)
+
+    @model_serializer(mode="wrap")
+    def _leave_out_unset(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # noqa: ANN202
+        return _without_unset(serialize(self))

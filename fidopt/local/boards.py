@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fidopt.boards.board import Analysis, Contender, analyse, contenders_of
+from fidopt.boards.board import Analysis, Contender, analyse
 from fidopt.boards.combining import Part, combine, coverage_notes
 from fidopt.boards.design import apart_if_not_open, set_apart, with_design
+from fidopt.boards.measuring import case_rows, structures_of
+from fidopt.boards.subgroups import chosen_among, find_group, in_group, measure_with_groups, of_group, with_groups
 from fidopt.boards.wording import listed
 from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor, Group
@@ -18,6 +20,7 @@ from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.locations import results_folder
 from fidopt.contracts.methods import method_folders, read_method
 from fidopt.contracts.rows import Hardware
+from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.versions import comparable_version, corrections_since
 from fidopt.corpus.built import is_built, open_dataset, stale_notice
 from fidopt.corpus.catalogue import described_folders, load_descriptor, load_tracks
@@ -37,12 +40,30 @@ class LocalBoard:
     entries: Sequence[Entry] = ()
 
 
-def local_board(target: str, *, every_entry: bool = False, machine: str | None = None) -> LocalBoard:
+@dataclass(frozen=True)
+class Focus:
+    """What a dataset's board is narrowed to. By default nothing."""
+
+    group: str | None = None
+    """`COLUMN=VALUE`."""
+    structures: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    """The keys of those to rank by."""
+
+
+_WHOLE = Focus()
+
+
+def local_board(
+    target: str, *, every_entry: bool = False, machine: str | None = None, focus: Focus = _WHOLE
+) -> LocalBoard:
     """Of a dataset or a track. Times are those of `machine`, by default the one that ran the most methods."""
     name = target.strip().strip("/").removeprefix("benchmark/")
     if results := read_results(name):
-        return _dataset_board(name, results, every_entry, machine)
+        return _dataset_board(name, results, every_entry, machine, focus)
     if track := load_tracks().get(name):
+        if focus != _WHOLE:
+            raise Refusal(f"{name} is a track. --group, --structure and --metric are for one of its datasets.")
         return LocalBoard(_track_board(name, track, every_entry))
     known = sorted({path.stem for path in results_folder().glob("*/*/*.json")})
     others = suggest(name, [*known, *load_tracks()]) or (f" It has rows for {listed(known)}." if known else "")
@@ -52,7 +73,9 @@ def local_board(target: str, *, every_entry: bool = False, machine: str | None =
     )
 
 
-def _dataset_board(name: str, results: list[Result], every_entry: bool, machine: str | None) -> LocalBoard:
+def _dataset_board(
+    name: str, results: list[Result], every_entry: bool, machine: str | None, focus: Focus
+) -> LocalBoard:
     outdated = _outdated(name, results)
     current = [result for result in results if result.path not in outdated]
     _require_comparable(name, current)
@@ -61,11 +84,17 @@ def _dataset_board(name: str, results: list[Result], every_entry: bool, machine:
     newest = max(current or results, key=lambda result: result.rows.provenance.scored_at)
     scoring, descriptor, provenance = default_scoring(newest.evaluation()), _descriptor(name), newest.rows.provenance
     entries = [_entry(result, every_entry, outdated.get(result.path)) for result in results]
-    contenders = [
-        contender if result.machine == machine else _untimed(contender)
-        for result, contender in zip(results, contenders_of(entries, scoring), strict=True)
+    scoring = _focused(scoring, focus, entries)
+    groups, group = open_dataset(name).groups if is_built(name, "test") else {}, None
+    if focus.group is not None:
+        group, cases = find_group(groups, focus.group)
+        entries, groups = [in_group(entry, scoring, cases) for entry in entries], {}
+    contenders = [Contender(entry, measure_with_groups(entry.metrics, scoring, groups)) for entry in entries]
+    timed = [
+        each if result.machine == machine else _untimed(each) for result, each in zip(results, contenders, strict=True)
     ]
-    analysis = analyse(contenders, scoring, test_all=every_entry)
+    analysis = analyse(timed, scoring, test_all=every_entry)
+    board = with_groups(analysis, public=False)
     elsewhere = {result.machine for result in results} - {machine, SUBMITTED}
     notes = (f"Only times from {machine} are shown. --machine chooses another.",) * bool(elsewhere)
     if outdated.keys() & {result.path for result in results}:
@@ -73,7 +102,8 @@ def _dataset_board(name: str, results: list[Result], every_entry: bool, machine:
     with suppress(Refusal):
         notes += tuple(filter(None, [stale_notice(name)]))
     title = (descriptor and descriptor.title) or name
-    board = analysis.board.model_copy(update={"title": title, "notes": (*analysis.board.notes, *notes)})
+    board = board.model_copy(update={"title": title, "notes": (*board.notes, *notes)})
+    board = of_group(board, group) if group else board
     versions = {
         "Methods": "; ".join(map(_version, results)),
         "Data checksum": provenance.data_checksum[:12],
@@ -86,6 +116,32 @@ def _dataset_board(name: str, results: list[Result], every_entry: bool, machine:
         board = set_apart(board, f"{name} is neither built nor described here, so its licence is unknown.")
     board = set_apart(board, _EVERY_ENTRY) if every_entry else board
     return LocalBoard(board, replace(analysis, board=board), entries)
+
+
+def _focused(scoring: Scoring, focus: Focus, entries: Sequence[Entry]) -> Scoring:
+    """Ranks by the chosen metrics, on the chosen structures. The other columns are only shown."""
+    if not focus.metrics and not focus.structures:
+        return scoring
+    whole = {column.key: column for column in scoring.columns if not column.structure}
+    by_default = [each.structure[1] if each.structure else each.key for each in scoring.deciding_columns]
+    keys = [chosen_among(key, list(whole), "metric") for key in focus.metrics] or by_default
+    ranked = [whole[key] for key in dict.fromkeys(keys)]
+    if focus.structures:
+        rows = [structures_of(row) for entry in entries for row in case_rows(entry.metrics).values()]
+        names = [chosen_among(name, sorted(set().union(*rows)), "structure") for name in focus.structures]
+        known = {key for row in rows for name in names for key in row.get(name, ())}
+        if lacking := [column.key for column in ranked if column.key not in known and focus.metrics]:
+            raise Refusal(
+                f"A single structure has no {listed(lacking, 'or')}. It has {listed(sorted(known & {*whole}))}."
+            )
+        ranked = [column for column in ranked if column.key in known] or [whole[min(known & {*whole})]]
+        ranked = [column.of_structure(name) for name in dict.fromkeys(names) for column in ranked]
+    first, *others = (column.model_copy(update={"exclude_from_ranking": False}) for column in ranked)
+    shown = [each for each in scoring.columns if each.key not in {column.key for column in ranked}]
+    extra = (*others, *(column.model_copy(update={"exclude_from_ranking": True}) for column in shown))
+    return scoring.model_copy(
+        update={"score": first, "extra_columns": extra, "method": "mean" if others else "absolute"}
+    )
 
 
 def _outdated(name: str, results: list[Result]) -> dict[Path, str]:
@@ -187,7 +243,7 @@ def _track_board(name: str, track: Group, every_entry: bool) -> Board:
     parts = []
     for dataset in track.datasets:
         results = read_results(dataset)
-        analysis = _dataset_board(dataset, results, every_entry, None).analysis if results else None
+        analysis = _dataset_board(dataset, results, every_entry, None, _WHOLE).analysis if results else None
         if analysis and (analysis.board.official or every_entry):
             owners = [contender.entry.owner for contender in analysis.ranked]
             parts.append(Part(dataset, analysis.board, owners, analysis.rank_draws))

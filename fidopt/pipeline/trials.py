@@ -2,11 +2,11 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
-from fidopt.boards.measuring import case_values, finite, look_up
+from fidopt.boards.measuring import aggregate_of, case_rows, case_values, finite, structures_of
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import Interface
@@ -24,12 +24,13 @@ _WORSE = {"nothing": "a do-nothing submission", "incomplete": "an incomplete sub
 
 def path_problems(scoring: Scoring, examples: Sequence[Any]) -> list[str]:
     """The paths at which none of these `metrics.json` documents has a number, and those at which they have."""
-    existing = list(islice(number_paths(examples[0]), 2000)) if examples else []
+    found = chain(number_paths(examples[0]), _structure_paths(examples[0])) if examples else ()
+    existing = list(islice(found, 2000))
     problems = [
         f'{field}.{key}: metrics.json has no number at "{path}".{suggest(path, existing)}'
         for field, column in _fields(scoring)
-        for key, path in (("path", column.path), ("error_path", column.error_path))
-        if examples and path and all(finite(look_up(example, path)) is None for example in examples)
+        for place, (key, path) in enumerate((("path", column.path), ("error_path", column.error_path)))
+        if examples and path and all(aggregate_of(example, column)[place] is None for example in examples)
     ]
     if problems:
         more = f" and {len(existing) - _SHOWN_PATHS} more" * (len(existing) > _SHOWN_PATHS)
@@ -51,6 +52,13 @@ def number_paths(document: Any, prefix: tuple[str, ...] = ()) -> Iterator[str]:
         yield ".".join(prefix)
 
 
+def _structure_paths(document: Any) -> Iterator[str]:
+    """Those that a board works out from the cases."""
+    rows = [structures_of(row).items() for row in case_rows(document).values()]
+    keys = {f"{name}.{key}" for row in rows for name, scores in row for key in number_paths(scores) if key}
+    return (f"aggregates.structures.{key}.mean" for key in sorted(keys))
+
+
 def _has_cases(example: Any, column: Column) -> bool:
     return any(value is not None for _, value in case_values(example, column).values())
 
@@ -66,7 +74,7 @@ def order_problems(scoring: Scoring, trials: Mapping[str, Any], *, built_in: boo
     for field, column in _fields(scoring):
         winners = [name for name in _WORSE if _lead(column, trials, name) < 0]
         if winners and column in scoring.deciding_columns and not (built_in and is_best_when_idle(column.key)):
-            worse, perfect = (look_up(trials[name], column.path) for name in (winners[0], "perfect"))
+            worse, perfect = (aggregate_of(trials[name], column)[0] for name in (winners[0], "perfect"))
             problems.append(
                 f"{field}.order: with {column.order}, {_WORSE[winners[0]]} ({worse:.4g}) beats a perfect one "
                 f"({perfect:.4g}) in {column.title}. Set it to {'asc' if column.order == 'desc' else 'desc'}."
@@ -87,7 +95,7 @@ def ties_with_nothing(scoring: Scoring, trials: Mapping[str, Any]) -> bool:
 
 def _lead(column: Column, trials: Mapping[str, Any], rival: str) -> int:
     """1 when the perfect submission beats the rival in this column, -1 when it loses, else 0."""
-    perfect, other = (finite(look_up(trials.get(name), column.path)) for name in ("perfect", rival))
+    perfect, other = (aggregate_of(trials.get(name), column)[0] for name in ("perfect", rival))
     if perfect is None or other is None or perfect == other:
         return 0
     return 1 if (perfect > other) == (column.order == "desc") else -1

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fidopt.boards.bootstrap import draw_patients
+from fidopt.boards.bootstrap import sample_patients
 from fidopt.boards.paired_tests import count_wins, holm, one_sided_p_values, patients_needed
 
 SEEDS = st.integers(0, 2**32)
@@ -41,7 +41,7 @@ def test_identical_entries_are_never_told_apart():
 
 def test_wins_in_a_draw_are_those_of_the_resampled_patients():
     losses = (np.random.default_rng(1).normal(size=(3, 15)) + np.array([[0], [0.5], [1.2]])).round(1)
-    counts = draw_patients(tuple("abcdefghijklmno"))[:25]
+    counts = sample_patients(tuple("abcdefghijklmno"))[:25]
 
     def wins(drawn):
         options = {"alternative": "less", "correction": True, "method": "approx"}

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from scipy import stats
 
 from fidopt.boards.board import analyse, build_board, contenders_of
-from fidopt.boards.bootstrap import draw_patients
+from fidopt.boards.bootstrap import sample_patients
 from fidopt.boards.html import Order
 from fidopt.boards.insights import ranks_by_scheme
 from fidopt.boards.ranking import places
@@ -160,7 +160,7 @@ def test_rank_ranges_are_those_of_ranking_every_draw_afresh(method):
     entries = [entry_of(str(n), metrics_of(**dict(zip("abc", values[:, n], strict=True)))) for n in range(6)]
     board = build_board(entries, scoring_of(*map(column, "abc"), method=method))
 
-    counts = draw_patients(tuple(f"patient{n:03}" for n in range(9))).astype(int)
+    counts = sample_patients(tuple(f"patient{n:03}" for n in range(9))).astype(int)
     losses = np.array([np.repeat(-values, draw, axis=2) for draw in counts])
     losses = stats.rankdata(losses, "min", axis=2) if method == "rank-then-aggregate" else losses
     by_metric = stats.rankdata(losses.mean(axis=3), "min", axis=2)

@@ -24,7 +24,7 @@ Rewrite = Callable[[Any], Any]
 TASKS = {"detection": "segmentation", "classification": None}
 CAUSES: dict[str, str] = {}
 STATES: dict[str, str] = {}
-RANKING_METHODS: dict[str, str] = {}
+RANKING_METHODS = {"normalised": "mean"}
 
 _VERSION = metadata.version("fidopt")
 
@@ -67,7 +67,11 @@ _PHASE = _object(
         "supplementary_file supplementary_url parent keep_fields"
     ),
     scoring=_object(
-        "score extra_columns method decimals", score=_COLUMN, extra_columns=_COLUMN, method=_nearest(RANKING_METHODS)
+        "score extra_columns method decimals",
+        score=_COLUMN,
+        extra_columns=_COLUMN,
+        method=_nearest(RANKING_METHODS),
+        decimals=_nearest({None: 4}),
     ),
     leaderboard=_object("show publish blind"),
     resources=_RESOURCES,

@@ -24,6 +24,7 @@ _CHOICE_LABELS = {
     "desc": "Higher is better",
     "asc": "Lower is better",
     "absolute": "Absolute: the main score decides",
+    "normalised": "Normalised: the mean of the scores, each scaled from the worst entry to the best",
     "approval": "By approval",
 }
 
