@@ -34,6 +34,7 @@ x-settings: &settings
   FIDOPT_MIN_FREE_GB:
   FIDOPT_MAX_UPLOAD_GB:
   FIDOPT_MAX_ACCOUNT_GB:
+  FIDOPT_KEEP_DAYS:
 
 services:
   database:

@@ -1,6 +1,6 @@
 """Has outputs checked and rewritten in the sandbox, without the truth, before any evaluator reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fidopt.contracts.acceptance import ACCEPT_FILE, ACCEPTED_FILE, Accepted, AcceptItem, AcceptRequest, Geometry
@@ -21,10 +21,15 @@ def accept_outputs(
     folder: Path,
     *,
     voxels: bool = False,
+    grids: Mapping[str, Sequence[Geometry]] | None = None,
     cancelled: Cancelled | None = None,
 ) -> dict[str, Path | Failure]:
-    """Each case's folder of rewritten outputs, or the participant's fault. `EvaluatorFailed` is not their fault."""
-    items = {case_id: _describe_item(cases, case_id, str(number)) for number, case_id in enumerate(outputs)}
+    """Each case's folder of rewritten outputs, or the participant's fault. `EvaluatorFailed` is not their fault.
+
+    Given the cases' `input_grids`, it reads none of their files.
+    """
+    grids = grids or {case_id: input_grids(cases, case_id) for case_id in outputs}
+    items = {case_id: _describe_item(str(number), *grids[case_id][:2]) for number, case_id in enumerate(outputs)}
     for case_id, item in items.items():
         link_or_copy(outputs[case_id], folder / "input" / item.folder)
     request = AcceptRequest(
@@ -51,11 +56,15 @@ def run_accept(
     return [failures[item.folder] or folder / "output" / item.folder for item in request.items]
 
 
-def _describe_item(cases: Cases, case_id: str, name: str) -> AcceptItem:
+def input_grids(cases: Cases, case_id: str) -> list[Geometry]:
+    """Those of a built-in task's input images, at full resolution."""
     if cases.interface.task is None:
-        return AcceptItem(folder=name)
+        return []
     images = (file for socket, file in cases.inputs(case_id) if socket.kind == "image")
     dimension = cases.evaluation.dimension
     grids = (store_grids(image)[0] if image.is_dir() else read_header(image).grid(dimension) for image in images)
-    grid, *others = map(Geometry.model_validate, grids)
-    return AcceptItem(folder=name, grid=grid, moving_grid=others[0] if others else None)
+    return list(map(Geometry.model_validate, grids))
+
+
+def _describe_item(name: str, grid: Geometry | None = None, moving_grid: Geometry | None = None) -> AcceptItem:
+    return AcceptItem(folder=name, grid=grid, moving_grid=moving_grid)

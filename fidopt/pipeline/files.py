@@ -135,7 +135,7 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
 
 
 def unpack_folder(packed: IO[bytes], folder: Path) -> None:
-    with tarfile.open(fileobj=packed, mode="r:") as archive:
+    with tarfile.open(fileobj=packed, mode="r|", bufsize=1 << 16) as archive:
         for member in archive:
             _extract(archive, member, folder)
 

@@ -8,15 +8,19 @@ import hashlib
 import io
 import itertools
 import json
+import math
+import os
 import shutil
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 from alembic import command
@@ -25,13 +29,16 @@ from sqlalchemy.exc import OperationalError
 
 from fidopt.contracts.errors import Refusal
 from fidopt_server.database.base import now
+from fidopt_server.database.engine import SiteLock
+from fidopt_server.database.files import DamagedFile, Files, StoreUnavailable, keys_in_row
 from fidopt_server.database.schema import alembic_config, all_tables, current_revision, known_revisions, upgrade_schema
-from fidopt_server.site import Site
+from fidopt_server.database.tables import StoredFile
+from fidopt_server.site import DELETION_LOCK, Site
 
 FORMAT = 1
 
 _HEAD, _ROWS, _END, _FILES = "backup.json", "rows.jsonl", "end.json", "files/"
-_DAMAGED = "This is not a whole backup of fidopt: it is damaged, cut short, or another file. No row was restored."
+_DAMAGED = "This is not a whole backup of fidopt: it is damaged, cut short, or another file."
 
 _VERSION_TABLE = "alembic_version"
 _BATCH = 200
@@ -41,117 +48,168 @@ _BATCH = 200
 class Contents:
     rows: int
     files: int
+    missing: tuple[str, ...] = ()
+    """Files that the rows name and the archive lacks. Only the first release wrote such archives."""
+    given_up: int = 0
 
     def __str__(self) -> str:
-        return f"{self.rows} rows and {self.files} files"
+        left_out = f", without the {self.given_up} lost files that an admin gave up" if self.given_up else ""
+        return f"{self.rows} rows and {self.files} files{left_out}"
 
 
 class _Checksum:
+    """Of the names and the contents of an archive's members."""
+
     def __init__(self) -> None:
         self.digest = hashlib.sha256()
 
-    def add(self, name: str, file: Any) -> None:
-        file.seek(0)
-        self.digest.update(name.encode() + b"\0" + hashlib.file_digest(file, "sha256").digest())
-        file.seek(0)
+    @contextmanager
+    def reading(self, name: str, file: IO[bytes]) -> Iterator[Any]:
+        """The file, which counts as far as it is read within the block."""
+        content = hashlib.sha256()
+
+        def read(size: int = -1) -> bytes:
+            content.update(block := file.read(size))
+            return block
+
+        yield SimpleNamespace(read=read)
+        self.digest.update(name.encode() + b"\0" + content.digest())
 
 
 def write_backup(site: Site, target: IO[bytes]) -> Contents:
-    head = {"format": FORMAT, "fidopt": metadata.version("fidopt"), "schema": _schema(site), "time": now().isoformat()}
+    """The rows as of one moment, and every file that they name. A failure leaves the archive without its end."""
+    schema = require_current_schema(site)
+    head = {"format": FORMAT, "fidopt": metadata.version("fidopt"), "schema": schema, "time": now().isoformat()}
     checksum = _Checksum()
-    saved: set[str] = set()
-    with tarfile.open(fileobj=target, mode="w|", bufsize=2**20) as archive:
+    with (
+        within_reach(site),
+        closing(SiteLock(site.engine, DELETION_LOCK, shared=True)) as lock,
+        tempfile.TemporaryFile(dir=site.settings.folder) as rows,
+        tarfile.open(fileobj=target, mode="w|", bufsize=2**20) as archive,
+    ):
 
-        def add(name: str, file: IO[bytes]) -> None:
+        def add(name: str, file: IO[bytes], size: int | None) -> None:
             member = tarfile.TarInfo(name)
-            member.size, member.mode, member.mtime = file.seek(0, io.SEEK_END), 0o600, int(now().timestamp())
-            checksum.add(name, file)
-            archive.addfile(member, file)
+            member.size, member.mode, member.mtime = size or 0, 0o600, int(now().timestamp())
+            with checksum.reading(name, file) as content:
+                archive.addfile(member, content)
 
-        def add_new_files() -> None:
-            for key in sorted(set(site.files.keys()) - saved):
-                with tempfile.TemporaryFile(dir=site.settings.folder) as file, suppress(FileNotFoundError):
-                    file.writelines(site.files.stream(key))
-                    add(_FILES + key, file)
-                    saved.add(key)
+        def add_json(name: str, document: dict[str, Any]) -> None:
+            content = json.dumps(document).encode()
+            add(name, io.BytesIO(content), len(content))
 
-        add(_HEAD, io.BytesIO(json.dumps(head).encode()))
-        # A file never changes, and is stored before a row names it. Going over the files on both sides of the rows
-        # misses only one that lives for less time than the backup takes.
-        add_new_files()
-        with tempfile.TemporaryFile(dir=site.settings.folder) as file:
-            count = dump_rows(site.engine, file)
-            add_new_files()
-            add(_ROWS, file)
-        add(_END, io.BytesIO(json.dumps({"sha256": checksum.digest.hexdigest(), "rows": count}).encode()))
-    return Contents(count, len(saved))
+        lock.take(seconds=math.inf)
+        count = dump_rows(site.engine, rows)
+        keys, given_up = _files_named(rows)
+        add_json(_HEAD, head)
+        for key in sorted(keys):
+            try:
+                with site.files.open(key) as file:
+                    add(_FILES + key, file, site.files.record(key).size)
+            except DamagedFile as damage:
+                raise Refusal(f"{damage} No backup was made. Run `fidopt admin check-files`.") from None
+        size = rows.tell()
+        rows.seek(0)
+        add(_ROWS, rows, size)
+        add_json(_END, {"sha256": checksum.digest.hexdigest(), "rows": count})
+    return Contents(count, len(keys), given_up=given_up)
 
 
-def restore_backup(site: Site, source: IO[bytes]) -> Contents:
-    with _database_in_reach(site), site.engine.connect() as connection:
-        if is_in_use(connection):
-            raise Refusal(
-                "This server has accounts, which a restore would destroy. Restore into a new FIDOPT_SERVER folder, "
-                "or a new database, before the server's first start."
-            )
-        known = known_revisions(connection)
-    with tempfile.TemporaryDirectory(dir=site.settings.folder) as folder:
-        try:
-            with tarfile.open(fileobj=source, mode="r|*", bufsize=2**20) as archive:
-                schema, contents = _unpack(site, archive, Path(folder), known)
-        except (tarfile.TarError, EOFError, ValueError, KeyError, TypeError):
-            raise Refusal(_DAMAGED) from None
-        with Path(folder, _ROWS).open("rb") as lines:
-            load_rows(site.engine, schema, lines)
-    upgrade_schema(site.engine)
+def verify_backup(source: IO[bytes]) -> Contents:
+    """Reads the whole archive. It needs no database, and keeps only the rows on disk meanwhile."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, contents = _read_archive(source, Path(folder), None)
+    if contents.missing:
+        raise Refusal.listing("This backup is incomplete. Its rows name files that it lacks:", contents.missing)
     return contents
 
 
+def restore_backup(site: Site, source: IO[bytes]) -> Contents:
+    with within_reach(site):
+        with site.engine.connect() as connection:
+            if is_in_use(connection):
+                raise Refusal(
+                    "This server has accounts, which a restore would destroy. Restore into a new FIDOPT_SERVER "
+                    "folder, or a new database, before the server's first start."
+                )
+        with tempfile.TemporaryDirectory(dir=site.settings.folder) as folder:
+            schema, contents = _read_archive(source, Path(folder), site.files)
+            with Path(folder, _ROWS).open("rb") as lines:
+                load_rows(site.engine, schema, lines)
+        upgrade_schema(site.engine)
+    return contents
+
+
+def _files_named(rows: IO[bytes]) -> tuple[set[str], int]:
+    """The files that the rows need, and how many more they name that were given up."""
+    rows.seek(0)
+    named, given_up = set(), set()
+    for table, row in map(json.loads, rows):
+        named.update(keys_in_row(table, row))
+        if table == StoredFile.__tablename__ and row["given_up"]:
+            given_up.add(row["key"])
+    return named - given_up, len(named & given_up)
+
+
 @contextmanager
-def _database_in_reach(site: Site) -> Iterator[None]:
+def within_reach(site: Site) -> Iterator[None]:
     try:
         yield
     except OperationalError as error:
         reason = str(error.orig).strip().splitlines()[0]
         raise Refusal(f"Cannot use the database {site.engine.url}: {reason}. Check FIDOPT_DATABASE_URL.") from None
+    except StoreUnavailable as error:
+        raise Refusal(f"{error}. Check the FIDOPT_S3_ settings.") from None
 
 
-def _schema(site: Site) -> str:
-    with _database_in_reach(site), site.engine.connect() as connection:
+def require_current_schema(site: Site) -> str:
+    with within_reach(site), site.engine.connect() as connection:
         if not is_in_use(connection):
             raise Refusal(f"No server has used {site.engine.url}. Set FIDOPT_SERVER and FIDOPT_DATABASE_URL as it has.")
-        newest = known_revisions(connection)[0]
+        newest = known_revisions()[0]
         if current_revision(connection) != newest:
-            raise Refusal("Another release of fidopt wrote this database. Make the backup with that release.")
+            raise Refusal(
+                "Another release of fidopt wrote this database. Use that release, or start the server to upgrade it."
+            )
     return newest
 
 
-def _unpack(site: Site, archive: tarfile.TarFile, folder: Path, known: list[str]) -> tuple[str, Contents]:
-    """Stores the files and leaves the rows in `folder`. Gives the rows' schema, once all has proved whole."""
-    checksum, schema, files = _Checksum(), None, 0
-    for member in archive:
-        if not member.isreg() or (schema is None and member.name != _HEAD):
-            break
-        content: Any = archive.extractfile(member)
-        if member.name == _END:
-            end = json.load(content)
-            if schema and end["sha256"] == checksum.digest.hexdigest():
-                return schema, Contents(end["rows"], files)
-            break
-        path = folder / (_ROWS if member.name == _ROWS else "member")
-        with path.open("w+b") as file:
-            shutil.copyfileobj(content, file)
-            checksum.add(member.name, file)
-        if member.name == _HEAD:
-            schema = _read_head(json.loads(path.read_bytes()), known)
-        elif member.name.startswith(_FILES):
-            site.files.put(member.name.removeprefix(_FILES), path)
-            files += 1
-    raise Refusal(_DAMAGED)
+def _read_archive(source: IO[bytes], folder: Path, files: Files | None) -> tuple[str, Contents]:
+    """Leaves the rows in `folder`, and stores the files if given a store. Gives the rows' schema, if all is whole."""
+    checksum, schema, held = _Checksum(), None, set()
+    with (
+        suppress(tarfile.TarError, EOFError, zlib.error, ValueError, KeyError, TypeError),
+        tarfile.open(fileobj=source, mode="r|*", bufsize=2**20) as archive,
+    ):
+        for member in archive:
+            if not member.isreg() or (schema is None and member.name != _HEAD):
+                break
+            content: Any = archive.extractfile(member)
+            if member.name == _END:
+                end = json.load(content)
+                if schema is None or end["sha256"] != checksum.digest.hexdigest() or not (folder / _ROWS).exists():
+                    break
+                with (folder / _ROWS).open("rb") as rows:
+                    needed, given_up = _files_named(rows)
+                return schema, Contents(end["rows"], len(held), tuple(sorted(needed - held)), given_up)
+            is_stored_file = member.name.startswith(_FILES)
+            path = folder / (_ROWS if member.name == _ROWS else "member")
+            with (
+                (Path(os.devnull) if is_stored_file and files is None else path).open("wb") as file,
+                checksum.reading(member.name, content) as counted,
+            ):
+                shutil.copyfileobj(counted, file)
+            if member.name == _HEAD:
+                schema = _read_head(json.loads(path.read_bytes()))
+            elif is_stored_file:
+                held.add(key := member.name.removeprefix(_FILES))
+                if files:
+                    files.put_unrecorded(key, path)
+    raise Refusal(f"{_DAMAGED} No row was restored." if files else _DAMAGED)
 
 
-def _read_head(head: dict[str, Any], known: list[str]) -> str:
-    if head["format"] != FORMAT or head["schema"] not in known:
+def _read_head(head: dict[str, Any]) -> str:
+    if head["format"] != FORMAT or head["schema"] not in known_revisions():
         raise Refusal(f"A later fidopt ({head.get('fidopt')}) made this backup. Upgrade this installation.")
     return head["schema"]
 

@@ -22,7 +22,7 @@ from fidopt_server.queue.workers import live_workers
 from fidopt_server.site import Site, open_site
 from fidopt_server.web.app import address_of, listen, serve
 from fidopt_server.work.fitness import STARTING
-from fidopt_server.work.server import working_in_background
+from fidopt_server.work.server import only_server, working_in_background
 from fidopt_server.work.supervisor import running_workers
 
 DEMO = "demo"
@@ -108,7 +108,7 @@ def run_demo(host: str, port: int, progress: Callable[[str], None]) -> None:
     os.environ.setdefault("FIDOPT_SERVER", str(platformdirs.user_data_path("fidopt") / "demo"))
     listen(host, port).close()  # A port that is taken is better found now than after the baselines.
     site = open_site()
-    with running_workers(slots=_SLOTS, memory_gb=_MEMORY_GB, quiet=True):
+    with only_server(site), running_workers(slots=_SLOTS, memory_gb=_MEMORY_GB, quiet=True):
         progress("Preparing the demo. The first time, this takes a few minutes.")
         load_demo(site, progress)
         with working_in_background(site):

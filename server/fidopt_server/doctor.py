@@ -1,13 +1,12 @@
-"""What `fidopt doctor` tries. Each part is really used, and nothing is changed."""
+"""What `fidopt doctor` tries. Each part is really used, and nothing is changed but that a damaged file is noted."""
 
-import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from obstore.exceptions import BaseError as StoreError
+from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from fidopt.contracts.errors import Refusal
@@ -15,10 +14,13 @@ from fidopt.contracts.locations import data_folder
 from fidopt.corpus.built import built_names, open_dataset
 from fidopt.sandbox.base import SandboxFault
 from fidopt.sandbox.choice import choose_sandbox, runs_images
+from fidopt_server.database.files import StoreUnavailable
 from fidopt_server.database.schema import current_revision, known_revisions
+from fidopt_server.database.tables import CaseSetVersion
 from fidopt_server.queue.workers import live_workers, why_none_of
 from fidopt_server.settings import ServerSettings
 from fidopt_server.site import Site
+from fidopt_server.work.storage import list_suspects, read_for_damage
 
 
 @dataclass(frozen=True)
@@ -84,20 +86,31 @@ def _database(settings: ServerSettings) -> Finding:
 def _storage(settings: ServerSettings) -> Finding:
     site = Site(settings)
     place = site.files.folder or f"The bucket {settings.s3_bucket}"
-    key, content = f"doctor-{secrets.token_hex(8)}", secrets.token_bytes(64)
     try:
-        site.files.put(key, content)
-        if site.files.get(key) != content:
-            raise Refusal(f"{place} gave back another file than the one that was stored.")
-        site.files.delete(key)
-    except (StoreError, OSError) as error:
+        site.files.probe()
+    except (StoreUnavailable, OSError) as error:
         fix = "Check its permissions" if site.files.folder else "Make the bucket, and check the FIDOPT_S3_ settings"
-        raise Refusal(f"{place} cannot be used: {str(error).splitlines()[0]}. {fix}.") from None
+        cause = str(error).splitlines()[0].removeprefix("The file store cannot be used: ").rstrip(".")
+        raise Refusal(f"{place} cannot be used: {cause}. {fix}.") from None
+    _require_stored_files(site)
     settings.scratch_folder.mkdir(parents=True, exist_ok=True)
     if problem := site.disk_problem() or site.disk_problem(settings.scratch_folder):
         raise Refusal(f"{problem} Free some space, or lower FIDOPT_MIN_FREE_GB.")
     free = shutil.disk_usage(settings.scratch_folder).free
     return Finding("ok", f"{place} stored a file and gave it back. Jobs have {free / 1e9:.0f} GB of disk.")
+
+
+def _require_stored_files(site: Site) -> None:
+    """Every file must be there with its size. Case sets are read too, since every score depends on them."""
+    try:
+        with site.reading() as session:
+            if current_revision(session.connection()) != known_revisions()[0]:
+                return
+            case_sets = set(session.scalars(select(CaseSetVersion.key)))
+    except SQLAlchemyError:
+        return  # The database's own check reports it.
+    if damaged := read_for_damage(site, case_sets | list_suspects(site)):
+        raise Refusal.listing("Stored files are damaged. Run `fidopt admin check-files`:", list(damaged.values()))
 
 
 def _corpus(settings: ServerSettings) -> Finding:

@@ -48,6 +48,8 @@ class ServerSettings(BaseSettings):
     max_upload_gb: float = Field(default=50, gt=0)
     max_account_gb: float = Field(default=200, gt=0)
     """What the server holds for one participant, in all."""
+    keep_days: float = Field(default=180, gt=0)
+    """An image, a model or failed predictions are deleted this long after their last submission ended."""
 
     sign_up: bool = True
     """Whether a visitor may make an account with a password."""

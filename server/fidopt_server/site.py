@@ -4,7 +4,7 @@ import logging
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -14,13 +14,15 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
-from fidopt_server.database.engine import connect, database_url
+from fidopt_server.database.engine import SiteLock, connect, database_url
 from fidopt_server.database.files import Files
 from fidopt_server.database.schema import upgrade_schema
-from fidopt_server.database.tables import DiscardedFiles, SiteSecret
+from fidopt_server.database.tables import DiscardedFiles, SiteSecret, StoredFile
 from fidopt_server.settings import ServerSettings, load_settings
 
 APPLICATION = "fidopt"
+DELETION_LOCK = "deletion"
+"""A backup holds it, so that no file goes before it has been copied."""
 
 
 def upgrade_queue_schema(url: URL) -> None:
@@ -44,7 +46,7 @@ class Site:
         self.settings = settings
         self.engine = connect(database_url(settings))
         self._writing_engine = self.engine.execution_options(writes=True)
-        self.files = Files(settings)
+        self.files = Files(settings, self.reading, self.writing)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -98,6 +100,7 @@ def open_site(settings: ServerSettings | None = None) -> Site:
         reason = str(error.orig).strip().splitlines()[0]
         raise Refusal(f"Cannot use the database {site.engine.url}: {reason}. Check FIDOPT_DATABASE_URL.") from None
     upgrade_queue_schema(site.engine.url)
+    site.secret_key  # noqa: B018 (read now, so that no page needs a second connection for it)
     return site
 
 
@@ -106,11 +109,18 @@ def discard_files(session: Session, key: str) -> None:
     session.add(DiscardedFiles(key=key))
 
 
-def delete_discarded_files(site: Site) -> None:
+def delete_discarded_files(site: Site) -> bool:
+    """Says whether it deleted any."""
     with site.reading() as session:
         discarded = session.scalars(select(DiscardedFiles).limit(1000)).all()
-    for entry in discarded:
-        site.files.delete(entry.key)
-    if discarded:
-        with site.writing() as session:
-            session.execute(delete(DiscardedFiles).where(DiscardedFiles.id.in_([entry.id for entry in discarded])))
+    if not discarded:
+        return False
+    with closing(SiteLock(site.engine, DELETION_LOCK)) as lock:
+        if not lock.take():
+            return False
+        keys = [key for entry in discarded for key in site.files.delete(entry.key)]
+    with site.writing() as session:
+        for start in range(0, len(keys), 1000):
+            session.execute(delete(StoredFile).where(StoredFile.key.in_(keys[start : start + 1000])))
+        session.execute(delete(DiscardedFiles).where(DiscardedFiles.id.in_([entry.id for entry in discarded])))
+    return True

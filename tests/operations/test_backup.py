@@ -1,15 +1,22 @@
 import io
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from fidopt.contracts.errors import Refusal
-from fidopt_server.backups import restore_backup, write_backup
+from fidopt_server import backups
+from fidopt_server.backups import restore_backup, verify_backup, write_backup
+from fidopt_server.commands import admin
+from fidopt_server.database.files import KEY_COLUMNS
+from fidopt_server.database.schema import all_tables
 from fidopt_server.settings import ServerSettings
-from fidopt_server.site import Site
+from fidopt_server.site import Site, delete_discarded_files
+from fidopt_server.uploads.stored import reclaim_chunks
 from tests.organising.hosts import Host, challenge_of
 from tests.support.commands import fidopt, refused
 from tests.support.scores import metrics_of
+from tests.support.waiting import wait_for
 
 BOARD = "/api/v1/challenges/liver/phases/test/board"
 
@@ -78,3 +85,52 @@ def test_a_damaged_backup_restores_no_row_and_a_whole_one_then_does(workspace):
 def test_a_backup_of_the_wrong_folder_is_refused(workspace):
     assert "No server has used" in refused("admin", "backup", "saved.tar", env={"FIDOPT_SERVER": workspace / "none"})
     assert not (workspace / "saved.tar").exists()
+
+
+def test_every_column_that_names_a_file_is_known_to_backups():
+    columns = {(table.name, column.name) for table in all_tables().tables.values() for column in table.columns}
+    known = {(table, column) for table, names in KEY_COLUMNS.items() for column in names}
+    others = {("stored_files", "key"), ("discarded_files", "key"), ("submissions", "request_key")}
+    assert {each for each in columns if each[1].endswith("key")} - others <= known <= columns
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[::-1])])
+def test_a_backup_fails_on_a_damaged_file_until_it_is_back_or_given_up(workspace, monkeypatch, damage):
+    monkeypatch.setenv("FIDOPT_SERVER", str(workspace / "old"))
+    with Host(workspace / "old") as host:
+        host.upload("sample", "sample.csv", b"sound")
+        [file] = (host.site.files.folder / key for key in host.site.files.keys())  # noqa: SIM118
+        damage(file)
+        with pytest.raises(Refusal, match=file.name):
+            write_backup(host.site, cut_short := io.BytesIO())
+        with pytest.raises(Refusal, match="not a whole backup"):
+            verify_backup(io.BytesIO(cut_short.getvalue()))
+        file.write_bytes(b"sound")
+        assert verify_backup(io.BytesIO(backup_of(host))).files == 1
+        damage(file)
+        with pytest.raises(Refusal, match="--give-up"):
+            admin.check_files()
+        admin.check_files(give_up=True)
+        assert "0 files, without the 1 lost" in str(verify_backup(io.BytesIO(backup_of(host))))
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_file_that_the_site_deletes_during_a_backup_is_in_it(workspace, request, monkeypatch, database):
+    url = request.getfixturevalue("postgres").new_database() if database == "postgres" else None
+    with Host(workspace / "old", url) as host:
+        upload, dump_rows = host.upload("sample", "sample.csv", b"short-lived"), backups.dump_rows
+
+        def dump_then_delete(*arguments):
+            count = dump_rows(*arguments)
+            host.admin.delete(f"/api/v1/uploads/{upload}").raise_for_status()
+            reclaim_chunks(host.site)
+            delete_discarded_files(host.site)
+            return count
+
+        monkeypatch.setattr(backups, "dump_rows", dump_then_delete)
+        archive = backup_of(host)
+        wait_for(lambda: delete_discarded_files(host.site), "the deletion to go ahead")
+        assert files_of(host.site) == {}
+    assert verify_backup(io.BytesIO(archive)).files == 1 and b"short-lived" in archive
+    with pytest.raises(Refusal, match="not a whole backup"):
+        verify_backup(io.BytesIO(archive.replace(b"short-lived", b"short-loved")))

@@ -16,6 +16,7 @@ from fidopt_server.accounts.tokens import issue_token
 from fidopt_server.database.tables import Account, Membership, Role, State, Submission, Team, TokenKind
 from fidopt_server.submissions.flow import end_submission
 from fidopt_server.web.app import create_app, listen
+from fidopt_server.web.guards import ImpatientProtocol
 from tests.support.challenges import open_challenge
 from tests.support.releases import CURRENT_CLIENT
 
@@ -151,7 +152,7 @@ class LocalSite:
 def listening(app):
     """The application on a port of loopback, from a thread and without its chores. Gives its address."""
     listener = listen("127.0.0.1", 0)
-    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None))
+    server = uvicorn.Server(uvicorn.Config(app, http=ImpatientProtocol, lifespan="off", log_config=None))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

@@ -5,11 +5,13 @@ import pytest
 from sqlalchemy import update
 
 from fidopt.contracts.uploads import CHUNK_BYTES, MOST_FILES
+from fidopt_server.commands import admin
 from fidopt_server.database.base import now
-from fidopt_server.database.tables import Fault, State, Upload
+from fidopt_server.database.files import DamagedFile
+from fidopt_server.database.tables import Fault, State, Submission, Upload
 from fidopt_server.site import delete_discarded_files
 from fidopt_server.uploads import receiving
-from fidopt_server.uploads.stored import DamagedUpload, discard_abandoned_uploads, fetch_upload, reclaim_chunks
+from fidopt_server.uploads.stored import discard_expired_uploads, fetch_upload, reclaim_chunks
 from tests.participation.sites import CASES, answer, chunks_of, manifest_of, refusal
 
 LARGE = random.Random(0).randbytes(2 * CHUNK_BYTES + 5)
@@ -30,7 +32,7 @@ def person(local):
 
 
 def held(local, person):
-    for chore in (discard_abandoned_uploads, reclaim_chunks, delete_discarded_files):
+    for chore in (discard_expired_uploads, reclaim_chunks, delete_discarded_files):
         chore(local.site)
     return sorted(local.site.files.get(key) for key in local.site.files.keys(f"chunks/{person.account.id}"))
 
@@ -166,6 +168,58 @@ def test_a_chunk_that_rots_in_the_store_is_never_used_and_is_asked_for_again(loc
     upload = person.upload(phase, {"image.tar": b"sound"})
     (key,) = local.site.files.keys(f"chunks/{person.account.id}")
     (local.site.files.folder / key).write_bytes(b"rotten")
-    with pytest.raises(DamagedUpload):
+    with pytest.raises(DamagedFile):
         fetch_upload(local.site, upload, tmp_path)
     assert len(answer(person.begin(phase, {"image.tar": b"sound"}))["missing"]) == 1
+    person.upload(phase, {"image.tar": b"sound"})
+    assert (fetch_upload(local.site, upload, tmp_path) / "image.tar").read_bytes() == b"sound"
+    assert held(local, person) == [b"sound"]
+
+
+def age(local, person, days, **values):
+    then, theirs = now() - timedelta(days=days), {"account_id": person.account.id}
+    with local.site.writing() as session:
+        session.execute(update(Upload).filter_by(**theirs).values(touched_at=then, **values))
+        session.execute(
+            update(Submission).filter_by(**theirs).filter(Submission.finished_at.is_not(None)).values(finished_at=then)
+        )
+
+
+def fill_account(local, person, phase):
+    """An image and a model that were scored, an image that waits, failed predictions, and scored ones."""
+    model = person.upload(phase, {"model.tar.gz": b"model"}, "model")
+    local.end(person.submit(phase, person.upload(phase, {"base": b"base", "top": b"old"}), model=model))
+    answer(person.submit(phase, person.upload(phase, {"base": b"base", "top": b"waiting"})))
+    for content, state, fault in ((b"failed", State.FAILED, Fault.PLATFORM), (b"scored", State.SCORED, None)):
+        fields = person.upload(phase, {f"{case}.nii.gz": content for case in CASES}, "predictions")
+        local.end(person.submit(phase, fields, form="predictions"), state, fault)
+
+
+def test_images_models_and_failed_predictions_expire_once_no_submission_needs_them(local, person, phase):
+    fill_account(local, person, phase)
+    age(local, person, 179)
+    assert len(held(local, person)) == 6
+    age(local, person, 181)
+    assert held(local, person) == [b"base", b"scored", b"waiting"]
+
+
+def test_what_the_first_release_stored_goes_only_when_an_admin_asks(local, person, phase, monkeypatch, capsys):
+    fill_account(local, person, phase)
+    person.upload(phase, {"image.tar": b"unused"})
+    age(local, person, 1000, expires=False)
+    monkeypatch.setenv("FIDOPT_SERVER", str(local.site.settings.folder))
+    admin.free_space(30, person.account.name)
+    admin.space()
+    shown = capsys.readouterr().out
+    assert f"4 uploads, which take {len('modeloldfailedunused')} bytes" in shown
+    assert f" 37 bytes  {person.account.name}\n" in shown and len(held(local, person)) == 7
+    admin.free_space(30, person.account.name, delete=True)
+    assert held(local, person) == [b"base", b"scored", b"waiting"]
+
+
+def test_failed_predictions_can_be_deleted(local, person, phase):
+    sent = person.submit(phase, fields := person.upload_fields(phase), form="predictions")
+    assert "needs these predictions" in refusal(person.http.delete(f"/api/v1/uploads/{fields}"), 409)
+    local.end(sent, State.FAILED, Fault.ORGANISER)
+    answer(person.http.delete(f"/api/v1/uploads/{fields}"))
+    assert held(local, person) == []

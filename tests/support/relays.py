@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    daemon_threads = True
+    daemon_threads, request_queue_size = True, 128
 
     def __init__(self, url):
         super().__init__(("127.0.0.1", 0), _Connection)
@@ -19,6 +19,11 @@ class Relay(socketserver.ThreadingTCPServer):
         """The counts at which every open connection is cut."""
         self.stays_down = self.is_down = False
         self.open, self.lock = set(), threading.Lock()
+
+    def go_down(self):
+        with self.lock:
+            self.is_down = True
+            _cut(*self.open)
 
     def count(self, size):
         with self.lock:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -123,3 +123,15 @@ class S3:
         self.process.kill()
         self.process.wait()
         shutil.rmtree(self.folder)
+
+
+@contextmanager
+def small_disk(folder, megabytes):
+    """A real file system of that size at `folder`."""
+    folder.mkdir(parents=True)
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder], capture_output=True)
+    require(mounted.returncode == 0, "the right to mount a tmpfs (root)")
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)

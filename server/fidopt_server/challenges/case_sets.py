@@ -3,17 +3,23 @@
 import hashlib
 import hmac
 import logging
+import os
 import tarfile
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import yaml
-from sqlalchemy import select
+from sqlalchemy import select, update
+from sqlalchemy.orm import undefer
 
+from fidopt.contracts.acceptance import Geometry
 from fidopt.contracts.case_sets import CaseSet
 from fidopt.contracts.corpus_files import ImageFacts
 from fidopt.contracts.documents import parse_document
@@ -22,14 +28,17 @@ from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation
 from fidopt.contracts.versions import case_set_for_checksum
 from fidopt.corpus.built import BuiltDataset, built_names, open_dataset
 from fidopt.corpus.cases import BuiltCase
+from fidopt.corpus.checksums import describe_file
 from fidopt.corpus.export import case_set_of, export_cases
+from fidopt.pipeline.accept import input_grids
 from fidopt.pipeline.cases import Cases, open_cases
 from fidopt.pipeline.files import checksum_of, files_under
 from fidopt.pipeline.simulated import simulate_cases
 from fidopt.tasks import default_scoring
 from fidopt_server.database.base import Document, new_id
-from fidopt_server.database.tables import CaseSetVersion
-from fidopt_server.site import Site
+from fidopt_server.database.files import DamagedFile
+from fidopt_server.database.tables import CaseSetVersion, Phase, StoredFile
+from fidopt_server.site import Site, discard_files
 
 _FAR = 1.5
 """A hidden case stands out when it is this many times beyond the development cases' range."""
@@ -45,7 +54,9 @@ def import_dataset(
         raise Refusal(f'{dataset.name} has no subset "{subset}". Name one with `fidopt draw --subset {subset}=N`.')
     only = None if subset is None else dataset.subsets[subset]
     if known := _find(site, case_set_of(dataset, only), public_names, dataset.name):
-        return known
+        if not site.files.find_damage(known.key):
+            return known
+        _require_unchanged(dataset, only)
     with _scratch(site) as folder:
         export_cases(dataset, folder, only=only)
         return store_case_set(site, folder, public_names=public_names, dataset=dataset)
@@ -67,10 +78,13 @@ def store_case_set(
     dataset: BuiltDataset | None = None,
 ) -> CaseSetVersion:
     cases = open_cases(folder)
-    if known := _find(site, cases.case_set, public_names, dataset.name if dataset else None):
+    known = _find(site, cases.case_set, public_names, dataset.name if dataset else None)
+    if known and not site.files.find_damage(known.key):
         return known
     if problem := site.disk_problem(needed_bytes=2 * sum(file.stat().st_size for file in files_under(folder))):
         raise Refusal(problem)
+    if known:
+        return _replace_file(site, known, folder)
     task = cases.interface.task
     version = CaseSetVersion(
         id=(version_id := new_id()),
@@ -87,11 +101,67 @@ def store_case_set(
         descriptor=dataset.descriptor.model_dump(mode="json") if dataset else None,
         default_scoring=default_scoring(cases.evaluation).model_dump(mode="json") if task else None,
         evaluation=_condensed(cases.evaluation) if task else None,
+        grids=_grids(cases),
     )
     site.files.put_folder(version.key, folder)
     with site.writing() as session:
         session.add(version)
     return version
+
+
+def _require_unchanged(dataset: BuiltDataset, only: Sequence[str] | None) -> None:
+    """Whatever damaged the file store may have damaged the corpus, whose index alone gives the checksum."""
+    chosen = None if only is None else set(only)
+    for case in dataset.cases:
+        for role, stored in case.stored.items() if chosen is None or case.id in chosen else ():
+            if describe_file(case.dataset_folder, stored.path, role).checksum != stored.checksum:
+                raise Refusal(f"{case.files[role]} has changed since its build. Build {dataset.name} again.")
+
+
+def _replace_file(site: Site, version: CaseSetVersion, folder: Path) -> CaseSetVersion:
+    """The version keeps its id, so its editions and results stand."""
+    site.files.put_folder(key := f"cases/{version.id}-{new_id()}.tar", folder)
+    with site.writing() as session:
+        version = session.get_one(CaseSetVersion, version.id, with_for_update={"key_share": True})
+        discard_files(session, version.key)
+        version.key = key
+    if version.task and not version.evaluation:
+        with site.writing() as session:
+            session.execute(update(Phase).values(settled=False))
+    return version
+
+
+@dataclass(frozen=True)
+class Outline(Cases):
+    """A case set as its row describes it, with no file. That is enough to accept outputs."""
+
+    settings: Document | None
+    grids: dict[str, list[Geometry]]
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.model_validate(self.settings)
+
+
+def read_outline(site: Site, case_set_id: str) -> Outline | None:
+    with site.reading() as session:
+        version = session.get_one(CaseSetVersion, case_set_id, options=[undefer("*")])
+    if version.grids is None:
+        return None
+    grids = {case_id: list(map(Geometry.model_validate, each)) for case_id, each in version.grids.items()}
+    return Outline(Path(os.devnull), CaseSet.model_validate(version.case_set), version.evaluation, grids)
+
+
+def keep_outline(site: Site, case_set_id: str, cases: Cases) -> Outline:
+    grids = _grids(cases)
+    with site.writing() as session:
+        version = session.get_one(CaseSetVersion, case_set_id)
+        version.grids, version.evaluation = grids, _condensed(cases.evaluation) if version.task else None
+    return cast(Outline, read_outline(site, case_set_id))
+
+
+def _grids(cases: Cases) -> Document:
+    return {case_id: [grid.model_dump(mode="json") for grid in input_grids(cases, case_id)] for case_id in cases.ids}
 
 
 def _condensed(evaluation: Evaluation) -> Document:
@@ -110,8 +180,8 @@ def keep_evaluation(site: Site, version: CaseSetVersion | None, evaluation: Eval
         return
     try:
         evaluation = evaluation or _stored_evaluation(site, version)
-    except (FileNotFoundError, KeyError, tarfile.TarError, yaml.YAMLError, Refusal) as problem:
-        # Nothing can be scored on these cases either, and their board stays as it is.
+    except DamagedFile as problem:
+        # Nothing can be scored on these cases either, and their board stays as it is until they are imported again.
         log.warning("The stored cases %s cannot be read: %s", version.key, problem)
         return
     with site.writing() as session:
@@ -119,8 +189,11 @@ def keep_evaluation(site: Site, version: CaseSetVersion | None, evaluation: Eval
 
 
 def _stored_evaluation(site: Site, version: CaseSetVersion) -> Evaluation:
-    with site.files.open(version.key) as packed, tarfile.open(fileobj=packed, mode="r:") as archive:
-        file = archive.extractfile(EVALUATION_FILE)
+    with site.reading() as session:
+        if damage := session.scalar(select(StoredFile.damage).filter_by(key=version.key)):
+            raise DamagedFile(version.key, damage)
+    with site.files.open(version.key) as packed, tarfile.open(fileobj=packed, mode="r|") as archive:
+        file = archive.extractfile(next(member for member in archive if member.name == EVALUATION_FILE))
         return parse_document(Evaluation, file and yaml.safe_load(file), EVALUATION_FILE)
 
 

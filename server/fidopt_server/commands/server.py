@@ -24,12 +24,14 @@ def server(
     from fidopt_server.logs import log_as_json
     from fidopt_server.site import open_site
     from fidopt_server.web.app import address_of, listen, serve
+    from fidopt_server.work.server import only_server
     from fidopt_server.work.supervisor import running_workers
 
     log_as_json()
     listener = listen(host, port)
     site = open_site()
-    with running_workers(slots=slots, gpus=gpu_ids(gpu), memory_gb=memory) if worker else nullcontext():
+    workers = running_workers(slots=slots, gpus=gpu_ids(gpu), memory_gb=memory) if worker else nullcontext()
+    with only_server(site), workers:
         if sign_in := ensure_first_admin(site):
             print(f"Sign in as {sign_in[0]} with the password {sign_in[1]} (it is shown only this once).")
         print(f"fidopt is at {address_of(site, listener)}", flush=True)

@@ -18,7 +18,7 @@ def all_tables() -> MetaData:
     return Table.metadata
 
 
-def alembic_config(connection: Connection) -> Config:
+def alembic_config(connection: Connection | None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     return config
@@ -38,7 +38,7 @@ def upgrade_schema(engine: Engine) -> None:
         command.upgrade(config, "head")
 
 
-def known_revisions(connection: Connection) -> list[str]:
+def known_revisions(connection: Connection | None = None) -> list[str]:
     """The newest first."""
     return [script.revision for script in ScriptDirectory.from_config(alembic_config(connection)).walk_revisions()]
 

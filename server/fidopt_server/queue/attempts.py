@@ -12,11 +12,13 @@ from sqlalchemy.orm import Session
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import UNFINISHED, Fault, Job, JobState, Submission, Worker
 from fidopt_server.queue.jobs import attempt_prefix, issue_ticket, waiting_deadline, workflow_id
-from fidopt_server.queue.workers import live_workers, shared_clock, why_no_worker
+from fidopt_server.queue.workers import live_workers, shared_clock, why_no_worker, why_none_of
 from fidopt_server.site import Site, discard_files
 
 MOST_SETBACKS = 8
 """A job that has lost this many attempts fails as our fault. Perhaps it is what kills the workers."""
+MOST_FREE_ATTEMPTS = 50
+"""After this many, an attempt that an outage cut short counts as lost too. Perhaps the job causes the outages."""
 FETCH_SECONDS = 3600
 """Added to an attempt's deadline, for fetching cases and loading images."""
 
@@ -90,6 +92,42 @@ def set_back(session: Session, job: Job, kinds: Kinds, problem: str, *, same_tic
         issue_ticket(session, job, delay_seconds=min(2 ** (job.setbacks - 1), 60))
 
 
+def hand_back(session: Session, job: Job, kinds: Kinds, problem: str) -> None:
+    """The attempt was cut short by something that is not the job's doing, so it does not count against it."""
+    if job.attempt >= MOST_FREE_ATTEMPTS:
+        set_back(session, job, kinds, problem)
+        return
+    job.problem = problem
+    reopen(session, job)
+    issue_ticket(session, job)
+
+
+def postpone(session: Session, job: Job, problem: str) -> None:
+    """The job waits for something that is under way, but no longer in all than it would wait for a worker."""
+    job.problem = problem
+    reopen(session, job)
+    job.deadline -= now() - job.created_at
+    issue_ticket(session, job, delay_seconds=min(2 * job.attempt, 60))
+
+
+def leave_to_other_workers(session: Session, job: Job, kinds: Kinds, problem: str) -> None:
+    """The job did not fit its worker's disk. Once it has fitted no worker's, it is retried and at last fails."""
+    job.too_large_for = sorted({*(job.too_large_for or ()), str(job.worker_id)})
+    (hand_back if has_untried_worker(session, job) else set_back)(session, job, kinds, problem)
+
+
+def has_untried_worker(session: Session, job: Job) -> bool:
+    untried = [worker for worker in live_workers(session) if worker.id not in (job.too_large_for or ())]
+    return not why_none_of(untried, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers)
+
+
+def withdraw(session: Session, job: Job, problem: str) -> None:
+    """Ends a running job with no consequence, when others are queued in its place."""
+    _end(job, JobState.CANCELLED)
+    job.problem = problem
+    discard_files(session, attempt_prefix(job))
+
+
 def _end(job: Job, state: JobState) -> None:
     job.state = state
     job.finished_at = now()
@@ -152,7 +190,7 @@ def _end_overdue(session: Session, job: Job, kinds: Kinds) -> None:
         set_back(session, job, kinds, "The worker did not finish it in time.")
     else:
         reason = why_no_worker(session, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers)
-        fail(session, job, kinds, Fault.PLATFORM, f"It waited too long for a worker. {reason or ''}".strip())
+        fail(session, job, kinds, Fault.PLATFORM, f"It waited too long for a worker. {reason or job.problem}".strip())
 
 
 def replace_lost_tickets(site: Site) -> None:

@@ -13,7 +13,7 @@ from fidopt_server.database.base import new_id, now
 from fidopt_server.database.tables import Account, Chunk, Need, Upload
 from fidopt_server.refusals import Conflict, NotFound, TooLarge, TooMany
 from fidopt_server.site import Site, discard_files
-from fidopt_server.uploads.stored import find_upload, is_used, missing_chunks
+from fidopt_server.uploads.stored import find_upload, has_chunk, is_used, missing_chunks
 from fidopt_server.wording import byte_size
 
 MOST_UNUSED_UPLOADS = 50
@@ -126,7 +126,7 @@ def store_chunk(site: Site, account: Account, upload_id: str, digest: str, conte
         need = session.get(Need, (upload_id, digest))
         if need is None:
             raise NotFound(f"The upload's manifest lists no chunk {digest}.")
-        if session.get(Chunk, (account.id, digest)):
+        if has_chunk(session, account, digest):
             return
     if len(content) != need.size or hashlib.sha256(content).hexdigest() != digest:
         raise Refusal("A chunk differs from the manifest's size or checksum. If its file has changed, upload it again.")
@@ -136,8 +136,10 @@ def store_chunk(site: Site, account: Account, upload_id: str, digest: str, conte
     with site.writing() as session:
         lock_account(session, account.id)
         alive = session.scalar(select(exists().where(Upload.id == upload_id, Upload.deleted_at.is_(None))))
-        if not alive or session.get(Chunk, (account.id, digest)) is not None:
+        if not alive or has_chunk(session, account, digest):
             discard_files(session, key)
             return
-        session.add(Chunk(account_id=account.id, digest=digest, size=len(content), key=key))
+        if damaged := session.get(Chunk, (account.id, digest)):
+            discard_files(session, damaged.key)
+        session.merge(Chunk(account_id=account.id, digest=digest, size=len(content), key=key))
         session.execute(update(Upload).where(Upload.id == upload_id).values(touched_at=now()))

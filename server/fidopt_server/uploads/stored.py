@@ -1,7 +1,6 @@
 """The uploads that the server holds: finding, reading and deleting them."""
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -12,17 +11,37 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.uploads import Manifest, ManifestFile, UploadKind, UploadSummary
 from fidopt_server.accounts.accounts import lock_account
 from fidopt_server.database.base import Table, now
-from fidopt_server.database.tables import Account, Chunk, Need, State, Submission, Upload
+from fidopt_server.database.files import DamagedFile
+from fidopt_server.database.tables import (
+    UNFINISHED,
+    Account,
+    CaseRun,
+    Chunk,
+    Form,
+    Job,
+    Need,
+    State,
+    StoredFile,
+    Submission,
+    Upload,
+)
 from fidopt_server.refusals import Conflict, NotFound
 from fidopt_server.site import Site, discard_files
 
 # The size too, or a manifest could pass the limits by calling large chunks small.
 IS_HELD = and_(Chunk.account_id == Need.account_id, Chunk.digest == Need.digest, Chunk.size == Need.size)
+_IS_DAMAGED = exists().where(StoredFile.key == Chunk.key, StoredFile.damage.is_not(None))
+_IS_MISSING = ~exists().where(IS_HELD, ~_IS_DAMAGED)
+"""Of a `Need`. A chunk that the file store has damaged is asked for again."""
+_IS_BUSY = Submission.state.in_([state for state in State if not state.is_final]) | exists().where(
+    Job.submission_id == Submission.id, Job.state.in_(UNFINISHED)
+)
 
 MOST_LISTED = 200
+_BATCH = 500
 
 KEPT_DAYS = 7
-"""For an upload that was never used, and for predictions that were refused and may come again with one file mended."""
+"""For an upload that was never used, and for predictions that were refused and may come again with one file fixed."""
 
 
 def is_used() -> ColumnElement[bool]:
@@ -41,7 +60,11 @@ def find_upload(session: Session, account: Account, upload_id: str) -> Upload:
 
 
 def missing_chunks(session: Session, upload_id: str) -> list[str]:
-    return list(session.scalars(select(Need.digest).where(Need.upload_id == upload_id, ~exists().where(IS_HELD))))
+    return list(session.scalars(select(Need.digest).where(Need.upload_id == upload_id, _IS_MISSING)))
+
+
+def has_chunk(session: Session, account: Account, digest: str) -> bool:
+    return bool(session.scalar(select(Chunk.key).filter_by(account_id=account.id, digest=digest).where(~_IS_DAMAGED)))
 
 
 def complete_upload(session: Session, account: Account, upload_id: str, kind: UploadKind) -> Upload:
@@ -65,12 +88,8 @@ def manifest_of(upload: Upload) -> Manifest:
 
 
 def discard_upload(session: Session, upload_id: str) -> None:
-    """A chore then deletes the chunks that no other upload needs. It takes the account's lock, which we may not."""
+    """A chore deletes its chunks later. That locks the account, which can deadlock while a submission is locked."""
     session.execute(update(Upload).where(Upload.id == upload_id, Upload.deleted_at.is_(None)).values(deleted_at=now()))
-
-
-class DamagedUpload(Exception):
-    """The file store has lost or changed what arrived intact: our fault, never the sender's."""
 
 
 class StoredUpload:
@@ -78,29 +97,16 @@ class StoredUpload:
         self._site = site
         with site.reading() as session:
             self.manifest: Manifest = manifest_of(session.get_one(Upload, upload_id))
-            chunks = session.scalars(select(Chunk).join(Need, IS_HELD).where(Need.upload_id == upload_id))
-            self._chunks = {chunk.digest: chunk for chunk in chunks}
+            chunks = select(Chunk.digest, Chunk.key).join(Need, IS_HELD).where(Need.upload_id == upload_id)
+            self._keys = {chunk.digest: chunk.key for chunk in session.execute(chunks)}
 
     def content(self, file: ManifestFile) -> Iterator[bytes]:
         return map(self._read, file.chunks)
 
     def _read(self, digest: str) -> bytes:
-        if (chunk := self._chunks.get(digest)) is None:
-            raise DamagedUpload(f"The chunk {digest} is no longer held.")
-        try:
-            content = self._site.files.get(chunk.key)
-        except FileNotFoundError:
-            content = b""
-        if hashlib.sha256(content).hexdigest() != digest:
-            self._forget(chunk)
-            raise DamagedUpload(f"{chunk.key} in the file store is missing or has changed.")
-        return content
-
-    def _forget(self, chunk: Chunk) -> None:
-        """Otherwise its owner would never be asked for it again."""
-        with self._site.writing() as session:
-            if session.execute(delete(Chunk).where(Chunk.key == chunk.key).returning(Chunk.key)).first():
-                discard_files(session, chunk.key)
+        if digest not in self._keys:
+            raise DamagedFile(f"with the checksum {digest}", "has been deleted")
+        return self._site.files.get(self._keys[digest])
 
 
 def fetch_upload(site: Site, upload_id: str, folder: Path) -> Path:
@@ -117,7 +123,7 @@ def stored_uploads(session: Session, account: Account, ready: UploadKind | None 
     """The newest of each set of equal ones. With `ready`, the complete ones of that kind."""
     query = select(Upload).where(Upload.account_id == account.id, Upload.deleted_at.is_(None))
     if ready:
-        lacks_a_chunk = exists().where(Need.upload_id == Upload.id, ~exists().where(IS_HELD))
+        lacks_a_chunk = exists().where(Need.upload_id == Upload.id, _IS_MISSING)
         query = query.where(Upload.kind == ready, ~lacks_a_chunk)
     newest: dict[tuple[str, str], Upload] = {}
     for upload in session.scalars(query.order_by(Upload.created_at.desc())):
@@ -133,31 +139,66 @@ def delete_upload(session: Session, account: Account, upload_id: str) -> None:
     ids = session.scalars(same.with_for_update()).all()
     if chosen.kind in (UploadKind.IMAGE, UploadKind.MODEL):
         names_it = or_(Submission.upload_id.in_(ids), Submission.model_upload_id.in_(ids))
-        needed = exists().where(names_it, Submission.state.in_([state for state in State if not state.is_final]))
+        needed = exists().where(names_it, _IS_BUSY)
         reason = "A submission that has not ended needs this upload. Cancel it, or wait."
     elif chosen.kind is UploadKind.PREDICTIONS:
-        needed = exists().where(
-            Submission.upload_id.in_(ids), Submission.state.not_in([State.REFUSED, State.CANCELLED])
-        )
-        reason = "A submission needs these predictions. They are deleted once it is scored."
+        needed = exists().where(Submission.upload_id.in_(ids), _IS_BUSY | (Submission.state == State.SCORED))
+        reason = "A submission needs these predictions. They can be deleted if it fails or is cancelled."
     else:
         needed = exists().where(Upload.id.in_(ids), is_used())
         reason = "A submission or a phase needs this upload, so it stays."
     if session.scalar(select(needed)):
         raise Conflict(reason)
-    for each in ids:
-        discard_upload(session, each)
+    _discard_all(session, ids)
 
 
-def discard_abandoned_uploads(site: Site) -> None:
+def _discard_all(session: Session, upload_ids: Sequence[str]) -> None:
+    session.execute(update(Upload).where(Upload.id.in_(upload_ids)).values(deleted_at=now()))
+    # Predictions for an organiser's evaluator are scored as they were uploaded, so nothing is left to score again.
+    has_cases = exists().where(CaseRun.submission_id == Submission.id)
+    session.execute(
+        update(Submission).where(Submission.upload_id.in_(upload_ids), ~has_cases).values(outputs_kept=False)
+    )
+
+
+def unused_since(time: datetime) -> ColumnElement[bool]:
+    """Uploads that nothing names, and images, models and unscored predictions whose submissions had all ended."""
+    is_recent = _IS_BUSY | (Submission.finished_at >= time)
+    is_entry = (Submission.form == Form.PREDICTIONS) & (Submission.state == State.SCORED)
+    has_ended = and_(
+        Upload.kind.in_([UploadKind.IMAGE, UploadKind.MODEL, UploadKind.PREDICTIONS]),
+        ~exists().where(Submission.upload_id == Upload.id, is_recent | is_entry),
+        ~exists().where(Submission.model_upload_id == Upload.id, is_recent),
+    )
+    return Upload.deleted_at.is_(None) & (Upload.touched_at < time) & (has_ended | ~is_used())
+
+
+def discard_uploads(site: Site, condition: ColumnElement[bool]) -> None:
+    while True:
+        with site.writing() as session:
+            # Locked first, so that the second look sees a submission that took one meanwhile.
+            chosen = select(Upload.id).where(condition)
+            locked = session.scalars(chosen.limit(_BATCH).with_for_update(skip_locked=True)).all()
+            _discard_all(session, session.scalars(chosen.where(Upload.id.in_(locked))).all())
+        if len(locked) < _BATCH:
+            return
+
+
+def discard_expired_uploads(site: Site) -> None:
     ended = Submission.state.in_([State.REFUSED, State.CANCELLED])
     turned_away = (Upload.kind == UploadKind.PREDICTIONS) & exists().where(Submission.upload_id == Upload.id, ended)
-    is_old = Upload.touched_at < now() - timedelta(days=KEPT_DAYS)
-    abandoned = (Upload.deleted_at.is_(None), is_old, or_(~is_used(), turned_away))
-    with site.writing() as session:
-        # Locked first, so that the second look sees a submission that took one meanwhile.
-        locked = session.scalars(select(Upload.id).where(*abandoned).limit(500).with_for_update(skip_locked=True)).all()
-        session.execute(update(Upload).where(Upload.id.in_(locked), *abandoned).values(deleted_at=now()))
+    is_old = Upload.deleted_at.is_(None) & (Upload.touched_at < now() - timedelta(days=KEPT_DAYS))
+    expired = unused_since(now() - timedelta(days=site.settings.keep_days))
+    discard_uploads(site, Upload.expires & (expired | (is_old & (~is_used() | turned_away))))
+
+
+def bytes_freed_by(session: Session, condition: ColumnElement[bool]) -> int:
+    """What deleting these uploads would free. A chunk that another upload shares stays."""
+    chosen = select(Upload.id).where(condition)
+    goes = exists().where(IS_HELD, Need.upload_id.in_(chosen))
+    others = select(Upload.id).where(Upload.deleted_at.is_(None), ~condition)
+    stays = exists().where(IS_HELD, Need.upload_id.in_(others))
+    return session.scalar(select(func.sum(Chunk.size)).where(goes, ~stays)) or 0
 
 
 def reclaim_chunks(site: Site) -> None:

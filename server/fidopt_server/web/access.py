@@ -46,23 +46,39 @@ async def _require_own_page(request: Request) -> None:
         raise Forbidden("This form has expired. Load the page again and resend it.")
 
 
-def _account(site: Site, secret: str, kind: TokenKind) -> Account | None:
+def _account(site: Site, secret: str, kind: TokenKind) -> tuple[Account | None, bool]:
     with site.reading() as session:
-        return account_of_token(session, secret, kind)
+        account = account_of_token(session, secret, kind)
+        return account, organises(session, account)
 
 
-async def anyone(request: Request, site: TheSite) -> Account | None:
-    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    account = None
-    if scheme.lower() == "bearer":
-        account = await run_in_threadpool(_account, site, secret.strip(), TokenKind.API)
-        if account is None:
-            raise NotSignedIn("The token is not valid. Make one on your account page, and set FIDOPT_TOKEN.")
-    elif cookie := request.cookies.get(SESSION_COOKIE):
-        account = await run_in_threadpool(_account, site, cookie, TokenKind.SESSION)
-        if account is not None and request.method not in ("GET", "HEAD"):
-            await _require_own_page(request)
-    request.state.viewer = account
+async def _identify(request: Request) -> Account | None:
+    """From the headers alone, once for a request."""
+    if not hasattr(request.state, "viewer"):
+        site, account, is_organiser = request.app.state.site, None, False
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            account, is_organiser = await run_in_threadpool(_account, site, secret.strip(), TokenKind.API)
+            if account is None:
+                raise NotSignedIn("The token is not valid. Make one on your account page, and set FIDOPT_TOKEN.")
+        elif cookie := request.cookies.get(SESSION_COOKIE):
+            account, is_organiser = await run_in_threadpool(_account, site, cookie, TokenKind.SESSION)
+        request.state.viewer, request.state.organises = account, is_organiser
+    return request.state.viewer
+
+
+async def sender_of_body(request: Request) -> Account | None:
+    """FastAPI reads a body before it applies a route's rule, so the guards ask this first."""
+    account = await _identify(request)
+    dependant = getattr(request.scope.get("route"), "dependant", None)
+    return await signed_in(account) if dependant and signed_in in _rules_in(dependant) else account
+
+
+async def anyone(request: Request) -> Account | None:
+    account = await _identify(request)
+    has_token = request.headers.get("authorization", "").partition(" ")[0].lower() == "bearer"
+    if account is not None and not has_token and request.method not in ("GET", "HEAD"):
+        await _require_own_page(request)
     return account
 
 

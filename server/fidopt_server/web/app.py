@@ -26,7 +26,7 @@ from fidopt_server.web.boards import pages as board_pages
 from fidopt_server.web.challenges import api as challenges_api
 from fidopt_server.web.challenges import manage, manage_phase
 from fidopt_server.web.challenges import pages as challenge_pages
-from fidopt_server.web.guards import Guards, answer_errors
+from fidopt_server.web.guards import Guards, ImpatientProtocol, answer_errors
 from fidopt_server.web.older_clients import OlderClients
 from fidopt_server.web.operations import queue, reference
 from fidopt_server.web.pages import Links
@@ -112,5 +112,7 @@ def serve(site: Site, listener: socket.socket) -> None:
     # uvicorn raises the signal again when it has stopped, which would end the process before the workers are told.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    config = uvicorn.Config(create_app(site), log_config=None, access_log=False, timeout_graceful_shutdown=3)
+    config = uvicorn.Config(
+        create_app(site), http=ImpatientProtocol, log_config=None, access_log=False, timeout_graceful_shutdown=3
+    )
     uvicorn.Server(config).run([listener])

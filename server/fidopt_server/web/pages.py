@@ -15,7 +15,6 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fidopt.contracts.accounts import SITE_HEADER
-from fidopt_server.accounts.accounts import organises
 from fidopt_server.web.access import csrf_token
 from fidopt_server.wording import byte_size, moment, period
 
@@ -80,14 +79,13 @@ class Links:
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
+    """It takes no connection to the database, since its caller may hold one."""
     viewer = getattr(request.state, "viewer", None)
-    with request.app.state.site.reading() as session:
-        is_organiser = organises(session, viewer)
     notice = request.cookies.get(_NOTICE_COOKIE)
     shared = {
         "request": request,
         "viewer": viewer,
-        "organises": is_organiser,
+        "organises": getattr(request.state, "organises", False),
         "csrf_token": csrf_token(request),
         "notices": [unquote(notice)] if notice else [],
     }

@@ -1,5 +1,6 @@
 """What a job's `work` is given: its scratch folder, the sandbox, and the cases and images that it asks for."""
 
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable
@@ -12,10 +13,13 @@ from fidopt.contracts.errors import Refusal
 from fidopt.pipeline.cases import Cases, open_cases
 from fidopt.pipeline.files import unpack_upload
 from fidopt.sandbox.base import Sandbox
-from fidopt_server.database.tables import CaseSetVersion, Fault, Job, Upload
+from fidopt_server.challenges.case_sets import Outline, keep_outline, read_outline
+from fidopt_server.database.files import DamagedFile
+from fidopt_server.database.tables import CaseSetVersion, Fault, Job, StoredFile, Upload
 from fidopt_server.queue.jobs import attempt_prefix
 from fidopt_server.site import Site
 from fidopt_server.uploads.stored import fetch_upload
+from fidopt_server.wording import byte_size
 from fidopt_server.work.fitness import IMAGE_ID_FILE, Cache
 
 _open_cases = lru_cache(maxsize=8)(open_cases)
@@ -41,20 +45,44 @@ class Attempt:
         """A place in the file store, which is emptied unless this attempt ends the job well."""
         return attempt_prefix(self.job) + name
 
+    def require_room(self, size: int) -> None:
+        """Evicts from the cache until the disk can take this much more, or raises `NoRoom`."""
+        self.cache.evict_until(lambda _: not self.site.disk_problem(self.folder, size))
+        if self.site.disk_problem(self.folder, size):
+            free, reserve = byte_size(shutil.disk_usage(self.folder).free), self.site.settings.min_free_gb
+            raise NoRoom(f"It needs {byte_size(size)}. {free} are free, and FIDOPT_MIN_FREE_GB keeps {reserve:g} GB.")
+
     def cases(self, case_set_id: str) -> Cases:
         def fetch(folder: Path) -> None:
             with self.site.reading() as session:
                 key = session.get_one(CaseSetVersion, case_set_id).key
+                record = session.get(StoredFile, key)
+            if record and record.damage:
+                # The server reads it again or replaces it. Workers need not each fetch it once more to find out.
+                raise DamagedFile(key, record.damage)
+            self.require_room(self.site.files.record(key).size or 0)
             self.site.files.fetch_folder(key, folder)
 
         return _open_cases(self.holds.enter_context(self.cache.holding(f"cases-{case_set_id}", fetch)))
+
+    def outline(self, case_set_id: str) -> Outline:
+        """What `accept` needs to know. Only for a set that fidopt 0.1 stored does it fetch the cases, and only once."""
+        if outline := read_outline(self.site, case_set_id):
+            return outline
+        return keep_outline(self.site, case_set_id, self.cases(case_set_id))
+
+    def fetch_upload(self, upload_id: str, folder: Path) -> Path:
+        with self.site.reading() as session:
+            size = session.get_one(Upload, upload_id).size
+        self.require_room(size)
+        return fetch_upload(self.site, upload_id, folder)
 
     def image(self, upload_id: str) -> str:
         """The id of an uploaded image, loaded under no tag."""
 
         def load(folder: Path) -> None:
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-                upload = fetch_upload(self.site, upload_id, Path(scratch, "upload"))
+                upload = self.fetch_upload(upload_id, Path(scratch, "upload"))
                 (folder / IMAGE_ID_FILE).write_text(self.sandbox.load_image(upload, self._largest_unpacked))
 
         entry = self._holding_upload("image", upload_id, load)
@@ -67,7 +95,7 @@ class Attempt:
 
         def unpack(folder: Path) -> None:
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-                fetch_upload(self.site, upload_id, Path(scratch))
+                self.fetch_upload(upload_id, Path(scratch))
                 files = list(Path(scratch).iterdir())
                 if len(files) != 1 or not files[0].is_file():
                     raise Refusal(
@@ -94,3 +122,7 @@ class JobFailed(Exception):
     def __init__(self, fault: Fault, problem: str) -> None:
         super().__init__(problem)
         self.fault = fault
+
+
+class NoRoom(Exception):
+    """The job does not fit this worker's disk."""

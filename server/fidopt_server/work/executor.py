@@ -1,5 +1,6 @@
 """Runs one job at a time: claims it, does its work, and reports unless the attempt has been superseded."""
 
+import errno
 import logging
 import time
 from collections.abc import Callable
@@ -8,20 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
 from fidopt.sandbox.base import SandboxFault
 from fidopt.sandbox.trees import remove_tree
+from fidopt_server.database.engine import is_outage
+from fidopt_server.database.files import DamagedFile, StoreUnavailable
 from fidopt_server.database.tables import UNFINISHED, Fault, Job, JobState, Worker
 from fidopt_server.queue import attempts
 from fidopt_server.queue.jobs import attempt_prefix, issue_ticket
 from fidopt_server.queue.workers import why_no_worker, why_none_of
 from fidopt_server.site import Site, discard_files
-from fidopt_server.work.attempts import Attempt, JobFailed
+from fidopt_server.work.attempts import Attempt, JobFailed, NoRoom
 from fidopt_server.work.fitness import Fitness
 from fidopt_server.work.kinds import KINDS
+from fidopt_server.work.storage import is_being_imported, plan_new_outputs
 
 T = TypeVar("T")
 Report = Callable[[Session, Job], None]
@@ -41,10 +45,10 @@ def persistently(site: Site, change: Callable[[Session], T]) -> T:
         try:
             with site.writing() as session:
                 return change(session)
-        except DBAPIError as error:
-            if not (error.connection_invalidated or isinstance(error, OperationalError | InterfaceError)):
+        except SQLAlchemyError as error:
+            if not is_outage(error):
                 raise
-            log.warning("The database does not answer", extra={"error": str(error.orig).strip()})
+            log.warning("The database does not answer", extra={"error": str(error).splitlines()[0]})
             time.sleep(1)
 
 
@@ -79,7 +83,8 @@ class Executor:
         if job is None or job.ticket != ticket or job.state not in UNFINISHED:
             return None
         me.paused = self.fitness.problem
-        if why_none_of([me], gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers):
+        fits_another = me.id in (job.too_large_for or ()) and attempts.has_untried_worker(session, job)
+        if fits_another or why_none_of([me], gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers):
             nobody_can = why_no_worker(session, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers)
             if job.state is JobState.RUNNING:
                 attempts.reopen(session, job)
@@ -96,8 +101,7 @@ class Executor:
         self.current = attempt
         started = time.monotonic()
         try:
-            with attempt.holds:
-                report = self._work(attempt)
+            report = self._work(attempt)
             try:
                 self.report(job, report)
             except Exception as error:
@@ -111,27 +115,50 @@ class Executor:
         )
 
     def _work(self, attempt: Attempt) -> Report:
-        kind = KINDS[attempt.job.kind]
-        report: Report
         try:
-            attempt.folder.mkdir(parents=True)
-            report = partial(attempts.complete, kinds=KINDS, result=kind.work(attempt))
-        except JobFailed as failure:
-            report = partial(attempts.fail, kinds=KINDS, fault=failure.fault, problem=str(failure))
-        except Refusal as refusal:
-            report = partial(attempts.fail, kinds=KINDS, fault=kind.blame, problem=str(refusal))
-            if kind.blame is Fault.PLATFORM:
-                report = self._setback(attempt.job, refusal)
+            with attempt.holds:
+                attempt.folder.mkdir(parents=True)
+                report = self._try(attempt)
+                # A program that met a full disk fails in ways that look like its own.
+                if self.fitness.disk_is_full():
+                    raise NoRoom("It filled the disk.")
+                return report
         except Exception as error:
-            if self.fitness.look(thoroughly=isinstance(error, SandboxFault)):
-                return _hand_back
-            report = self._setback(attempt.job, error)
-        # A program that met a full disk fails in ways that look like its own.
-        return (
-            partial(attempts.set_back, kinds=KINDS, problem="The disk was full.")
-            if self.fitness.disk_is_full()
-            else report
-        )
+            return self._after_our_fault(attempt, error)
+
+    def _try(self, attempt: Attempt) -> Report:
+        kind = KINDS[attempt.job.kind]
+        try:
+            return partial(attempts.complete, kinds=KINDS, result=kind.work(attempt))
+        except JobFailed as failure:
+            return partial(attempts.fail, kinds=KINDS, fault=failure.fault, problem=str(failure))
+        except Refusal as refusal:
+            if kind.blame is Fault.PLATFORM:
+                raise
+            return partial(attempts.fail, kinds=KINDS, fault=kind.blame, problem=str(refusal))
+        except DamagedFile as damage:
+            if is_being_imported(self.site, damage.key):
+                return partial(attempts.postpone, problem=f"{damage} Its cases are being imported again.")
+            if redo := plan_new_outputs(self.site, attempt.job, damage.key):
+                return redo
+            raise
+
+    def _after_our_fault(self, attempt: Attempt, error: Exception) -> Report:
+        if _is_out_of_room(error) or self.fitness.disk_is_full():
+            remove_tree(attempt.folder)
+            if not isinstance(error, NoRoom):
+                self.fitness.cache.evict_until(lambda _: False)
+            # If the disk is still full without this job's files, the job was not the cause.
+            if paused := self.fitness.look():
+                return partial(attempts.hand_back, kinds=KINDS, problem=paused)
+            cause = error if isinstance(error, NoRoom) else "It filled the disk."
+            problem = f"The job does not fit the disk of the worker {self.worker.name}. {cause}"
+            log.warning(problem, extra={"job": attempt.job.id, "kind": attempt.job.kind})
+            return partial(attempts.leave_to_other_workers, kinds=KINDS, problem=problem)
+        paused = self.fitness.look(thoroughly=isinstance(error, SandboxFault | StoreUnavailable))
+        if paused or is_outage(error):
+            return partial(attempts.hand_back, kinds=KINDS, problem=paused or "The database did not answer.")
+        return self._setback(attempt.job, error)
 
     def _setback(self, job: Job, error: Exception) -> Report:
         log.error("An attempt failed through our fault", exc_info=error, extra={"job": job.id, "kind": job.kind})
@@ -150,6 +177,7 @@ class Executor:
         persistently(self.site, record)
 
 
-def _hand_back(session: Session, job: Job) -> None:
-    attempts.reopen(session, job)
-    issue_ticket(session, job)
+def _is_out_of_room(error: Exception) -> bool:
+    # The engine and the evaluator report it only in words.
+    is_errno = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_errno or isinstance(error, NoRoom) or "no space left" in str(error).casefold()

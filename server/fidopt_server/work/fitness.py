@@ -1,6 +1,7 @@
 """Whether a worker may take a job, and the cache that it empties when the disk is short of room."""
 
 import fcntl
+import hashlib
 import logging
 import shutil
 import threading
@@ -13,8 +14,10 @@ from typing import IO
 from filelock import FileLock
 
 from fidopt.contracts.errors import Refusal
+from fidopt.pipeline.files import files_under
 from fidopt.sandbox.base import Sandbox, SandboxFault
 from fidopt.sandbox.choice import choose_sandbox
+from fidopt_server.database.files import StoreUnavailable
 from fidopt_server.site import Site
 
 STARTING = "The worker is starting."
@@ -22,40 +25,52 @@ IMAGE_ID_FILE = "image-id"
 """The runtime holds an uploaded image. Its entry in the cache has only this file."""
 _FULL_BYTES = 32 << 20
 _SECONDS_BETWEEN_LOOKS = 3
+_CACHE_DAYS = 7
 
 log = logging.getLogger(__name__)
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """What a machine has fetched from the file store: case sets, models and images. Its workers share it."""
+
+    def __init__(self, folder: Path, release: Callable[[Path], object]) -> None:
+        """`release` sees each entry before it is evicted."""
+        self.folder, self._release = folder, release
         folder.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
     def holding(self, name: str, fill: Callable[[Path], object]) -> Iterator[Path]:
         """The entry's folder, filled by the first to ask, and safe from eviction during the block."""
-        entry = self.folder / name
+        entry, stamp = self.folder / name, self.folder / f"{name}.stamp"
         with self._guard(name) as guard:
             fcntl.flock(guard, fcntl.LOCK_SH)
             with FileLock(self.folder / f"{name}.filling"):
-                if not entry.is_dir():
+                # A power cut can leave files empty, and the first release's entries were never verified.
+                if not (entry.is_dir() and stamp.exists() and stamp.read_bytes() == _stamp_of(entry)):
+                    stamp.unlink(missing_ok=True)
+                    shutil.rmtree(entry, ignore_errors=True)
                     self._fill(entry, fill)
+                    stamp.write_bytes(_stamp_of(entry))
             entry.touch()
             yield entry
 
-    def evict_until(self, enough: Callable[[], bool], release: Callable[[Path], object]) -> None:
-        """Removes the entries that no job holds, the longest unused first. `release` sees each before it goes."""
-        for entry in sorted(self.folder.glob("*/"), key=lambda folder: folder.stat().st_mtime):
-            if enough():
+    def evict_until(self, enough: Callable[[float], bool]) -> None:
+        """Removes the entries that no job holds, the longest unused first. `enough` is told the next's idle seconds."""
+        last_used = {}
+        for entry in self.folder.glob("*/"):
+            with suppress(FileNotFoundError):
+                last_used[entry] = entry.stat().st_mtime
+        for entry in sorted(last_used, key=last_used.__getitem__):
+            if enough(time.time() - last_used[entry]):
                 return
             with (
                 self._guard(entry.name.removesuffix(".partial")) as guard,
                 suppress(BlockingIOError, FileNotFoundError),
             ):
                 fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                release(entry)
-                # Renamed first, so that a half-deleted entry is never taken for a whole one.
-                shutil.rmtree(entry.rename(entry.with_suffix(".partial")))
+                self._release(entry)
+                entry.with_suffix(".stamp").unlink(missing_ok=True)
+                shutil.rmtree(entry)
 
     def _guard(self, name: str) -> IO[str]:
         return (self.folder / f"{name}.held").open("a")
@@ -72,22 +87,28 @@ class Cache:
             shutil.rmtree(partial, ignore_errors=True)
 
 
+def _stamp_of(folder: Path) -> bytes:
+    """Changes when a file is added, removed or written. It reads none."""
+    marks = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files_under(folder)]
+    return hashlib.sha256(repr(marks).encode()).digest()
+
+
 class Fitness:
     sandbox: Sandbox
 
     def __init__(self, site: Site, owner: str, folder: Path, gpu: str | None) -> None:
-        self.cache = Cache(site.settings.scratch_folder / "cache")
+        self.cache = Cache(site.settings.scratch_folder / "cache", self._remove_image)
         self.problem: str | None = STARTING
         self._site, self._owner, self._folder, self._gpu = site, owner, folder, gpu
-        self._engine_problem: str | None = STARTING
+        self._service_problem: str | None = STARTING
         self._looking = threading.Lock()
 
     def look(self, *, thoroughly: bool = False) -> str | None:
-        """Why the worker is paused now. The canary runs only on request, or while the engine is in doubt."""
+        """Why the worker is paused now. The file store and the engine are tried on request, or while in doubt."""
         with self._looking:
             problem = self._disk_problem()
-            if problem is None and (thoroughly or self._engine_problem):
-                problem = self._engine_problem = self._try_engine()
+            if problem is None and (thoroughly or self._service_problem):
+                problem = self._service_problem = self._try_services()
             if problem != self.problem:
                 log.log(
                     logging.WARNING if problem else logging.INFO, f"Paused. {problem}" if problem else "Taking jobs"
@@ -102,9 +123,13 @@ class Fitness:
     def disk_is_full(self) -> bool:
         return shutil.disk_usage(self._folder).free < _FULL_BYTES
 
+    def evict_unused(self, _site: Site) -> None:
+        """Images take the engine's disk, which we do not watch, so they must also go with time."""
+        self.cache.evict_until(lambda idle_seconds: idle_seconds < _CACHE_DAYS * 86400)
+
     def _disk_problem(self) -> str | None:
         if self._site.disk_problem(self._folder):
-            self.cache.evict_until(lambda: not self._site.disk_problem(self._folder), self._remove_image)
+            self.cache.evict_until(lambda _: not self._site.disk_problem(self._folder))
         return self._site.disk_problem(self._folder) or self._site.disk_problem()
 
     def _remove_image(self, entry: Path) -> None:
@@ -112,11 +137,12 @@ class Fitness:
             with suppress(SandboxFault, Refusal, FileNotFoundError):
                 choose_sandbox(self._owner).remove_image((entry / IMAGE_ID_FILE).read_text())
 
-    def _try_engine(self) -> str | None:
+    def _try_services(self) -> str | None:
         try:
+            self._site.files.probe()
             self.sandbox = choose_sandbox(self._owner)
             self.sandbox.remove_orphans()
             self.sandbox.check(self._folder, self._gpu)
-        except (SandboxFault, Refusal) as fault:
+        except (SandboxFault, Refusal, StoreUnavailable, OSError) as fault:
             return str(fault)
         return None

@@ -20,6 +20,8 @@ from fidopt.pipeline.trials import sample_outputs, try_references
 from fidopt_server.challenges.case_sets import findings_of, import_dataset, simulate_version, store_case_set
 from fidopt_server.challenges.imports import dataset_checksum, fail_import, finish_import
 from fidopt_server.database.base import Document
+from fidopt_server.database.engine import is_outage
+from fidopt_server.database.files import StoreUnavailable
 from fidopt_server.database.tables import (
     CaseImport,
     CaseSetVersion,
@@ -133,6 +135,8 @@ def import_from_corpus(site: Site, import_id: str) -> None:
             _simulate(site, request.source) if "simulate" in request.source else _read(site, request.source)
         )
     except Exception as error:
+        if is_outage(error) or isinstance(error, StoreUnavailable):
+            raise
         # Whatever one dataset does, the others must still be imported.
         if not isinstance(error, Refusal | OSError):
             log.exception("Cases could not be imported")

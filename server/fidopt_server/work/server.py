@@ -1,28 +1,33 @@
 """What the server's own process does in the background: the jobs on its queue, and its periodic chores."""
 
 import logging
+import os
+import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from dbos import DBOS
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from fidopt.contracts.errors import Refusal
 from fidopt_server.boards.building import refresh_boards
 from fidopt_server.challenges.datasets import watch_corpus
 from fidopt_server.challenges.imports import IMPORT_TEST_CASES, IMPORT_TRY_OUT_CASES, import_kind
 from fidopt_server.database.base import new_id
+from fidopt_server.database.engine import SiteLock
 from fidopt_server.database.tables import CaseImport, EditionState, PackedCases
 from fidopt_server.queue.attempts import LeaseWatch, end_overdue_jobs, forget_ended_workflows, replace_lost_tickets
 from fidopt_server.queue.jobs import SERVER_QUEUE, SERVER_WORKFLOW, enqueue_for_server, executor_config
 from fidopt_server.site import Site, delete_discarded_files
 from fidopt_server.submissions.downloads import PACK_CASES, pack_cases
-from fidopt_server.uploads.stored import discard_abandoned_uploads, reclaim_chunks
+from fidopt_server.uploads.stored import discard_expired_uploads, reclaim_chunks
 from fidopt_server.work.chores import Chore, doing_chores
 from fidopt_server.work.kinds import KINDS
 from fidopt_server.work.phase_jobs import import_from_corpus
 from fidopt_server.work.phases import start_challenges, tend_phases
+from fidopt_server.work.storage import check_stored_files, replace_damaged_files
 
 SERVER_JOBS: dict[str, Callable[[Site, str], None]] = {
     IMPORT_TEST_CASES: import_from_corpus,
@@ -32,6 +37,26 @@ SERVER_JOBS: dict[str, Callable[[Site, str], None]] = {
 """One job of each kind runs at a time. Running a job twice does no harm."""
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def only_server(site: Site) -> Iterator[None]:
+    """Refuses to be a database's second server: each would take the other's corpus for a change, and undo it."""
+
+    def keep_lock(_site: Site) -> None:
+        # After a broken connection, the database needs a while to see that our old session has gone.
+        if not lock.take(seconds=60):
+            log.error("Another server has taken over this database, so this one stops")
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with closing(SiteLock(site.engine, "server")) as lock:
+        if not lock.take(seconds=3):
+            raise Refusal(
+                f"Another fidopt server is using {site.engine.url}. Stop it first. "
+                "A site has one server: to add machines, run `fidopt worker` on them."
+            )
+        with doing_chores(site, [Chore(keep_lock, every_seconds=1)]):
+            yield
 
 
 @contextmanager
@@ -47,7 +72,9 @@ def working_in_background(site: Site) -> Iterator[None]:
         Chore(end_overdue, every_seconds=2),
         Chore(replace_lost_tickets, every_seconds=15),
         Chore(forget_ended_workflows, every_seconds=600),
-        Chore(discard_abandoned_uploads, every_seconds=600),
+        Chore(discard_expired_uploads, every_seconds=600),
+        Chore(check_stored_files, every_seconds=600),
+        Chore(replace_damaged_files, every_seconds=1),
         Chore(reclaim_chunks, every_seconds=2),
         Chore(delete_discarded_files, every_seconds=2),
     )
@@ -74,7 +101,7 @@ def _queue_again(site: Site) -> None:
 
 
 def _run_until_done(site: Site, kind: str, subject: str, stop: threading.Event) -> None:
-    """A job records its own failure, so an error here means that the database is unreachable."""
+    """A job records its own failure, so an error here means that the database or the file store is unreachable."""
     while not stop.is_set():
         try:
             SERVER_JOBS[kind](site, subject)

@@ -117,7 +117,7 @@ def accept(attempt: Attempt) -> Verdicts:
         submission = submission_of(session, attempt.job)
         public_ids = session.get_one(CaseSetVersion, submission.case_set_id).public_ids
         runs = runs_of(session, submission)
-    cases, files = attempt.cases(str(submission.case_set_id)), attempt.site.files
+    cases, files = attempt.outline(str(submission.case_set_id)), attempt.site.files
     if submission.form is Form.PREDICTIONS:
         outputs = _uploaded_predictions(attempt, submission, cases, public_ids)
     else:
@@ -132,6 +132,7 @@ def accept(attempt: Attempt) -> Verdicts:
         outputs,
         attempt.folder / "accept",
         voxels=submission.voxels,
+        grids=cases.grids,
         cancelled=attempt.cancelled,
     )
     failures = {case_id: failure for case_id, failure in checked.items() if isinstance(failure, Failure)}

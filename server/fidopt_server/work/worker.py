@@ -180,6 +180,7 @@ def run_worker(site: Site, *, runtime: str, gpu: str | None, memory_mb: int, sto
         Chore(watch.beat, every_seconds=min(site.settings.lease_seconds / 6, 1.5)),
         Chore(watch.watch_attempt, every_seconds=0.5),
         Chore(watch.watch_fitness, every_seconds=5),
+        Chore(executor.fitness.evict_unused, every_seconds=3600),
         Chore(watch.clear_up_after_the_dead, every_seconds=1),
         Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=1),
     )

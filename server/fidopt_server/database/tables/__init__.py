@@ -18,7 +18,16 @@ from fidopt_server.database.tables.challenges import (
     Role,
     Team,
 )
-from fidopt_server.database.tables.jobs import UNFINISHED, DiscardedFiles, Fault, Job, JobState, SiteSecret, Worker
+from fidopt_server.database.tables.jobs import (
+    UNFINISHED,
+    DiscardedFiles,
+    Fault,
+    Job,
+    JobState,
+    SiteSecret,
+    StoredFile,
+    Worker,
+)
 from fidopt_server.database.tables.submissions import (
     CaseRun,
     Charge,
@@ -69,6 +78,7 @@ __all__ = [
     "SiteSecret",
     "Snapshot",
     "State",
+    "StoredFile",
     "Submission",
     "Table",
     "Team",

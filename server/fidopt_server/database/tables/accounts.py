@@ -65,7 +65,7 @@ class Token(Table):
 
 
 class Upload(Table):
-    """It is kept while a row of any other concept has a foreign key to it."""
+    """Files that an account sent. `uploads/stored.py` says how long they are kept."""
 
     __tablename__ = "uploads"
 
@@ -81,6 +81,8 @@ class Upload(Table):
     touched_at: Mapped[datetime] = mapped_column(default=now)
     """When its owner last began it or sent a chunk."""
     deleted_at: Mapped[datetime | None]
+    expires: Mapped[bool] = mapped_column(default=True)
+    """False for what the first release stored, which stays until its owner or an admin deletes it."""
 
 
 class Need(Table):

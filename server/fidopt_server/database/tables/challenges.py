@@ -37,6 +37,8 @@ class CaseSetVersion(Table):
     public_ids: Mapped[Document] = mapped_column(deferred=True)
     """For each case's id, the one that participants may know."""
     descriptor: Mapped[Document | None] = mapped_column(deferred=True)
+    grids: Mapped[Document | None] = mapped_column(deferred=True)
+    """Each case's input grids, so that `accept` need not fetch the cases."""
     default_scoring: Mapped[Document | None]
     """Our evaluator's columns when the cases were imported. They serve only while `evaluation` is None."""
     evaluation: Mapped[Document | None]

@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from fidopt_server.database.base import Table, now
@@ -56,6 +56,8 @@ class Job(Table):
     setbacks: Mapped[int] = mapped_column(default=0)
     """Attempts lost through our fault."""
     worker_id: Mapped[str | None]
+    too_large_for: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """The ids of the workers whose disks it has not fitted."""
     fault: Mapped[Fault | None]
     problem: Mapped[str] = mapped_column(default="")
     """Why it failed. It may describe hidden cases, so it is for organisers."""
@@ -89,6 +91,21 @@ class SiteSecret(Table):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[str]
+
+
+class StoredFile(Table):
+    """What a file in the file store must hold."""
+
+    __tablename__ = "stored_files"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int | None] = mapped_column(BigInteger)
+    checksums: Mapped[bytes | None]
+    """The SHA-256 of each block, joined. None for a file of the first release that was damaged when first read."""
+    damage: Mapped[str | None] = mapped_column(index=True)
+    """What was wrong when it was last read."""
+    given_up: Mapped[bool] = mapped_column(default=False)
+    """An admin has accepted its loss, so that backups go on without it."""
 
 
 class DiscardedFiles(Table):

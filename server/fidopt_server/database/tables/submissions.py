@@ -59,7 +59,7 @@ class Submission(Table):
     name: Mapped[str]
     """For a method of the catalogue, its name there."""
     upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"), index=True)
-    model_upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"))
+    model_upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"), index=True)
     voxels: Mapped[bool] = mapped_column(default=False)
     licence: Mapped[str | None]
     comment: Mapped[str] = mapped_column(default="")

@@ -6,14 +6,12 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from importlib import metadata
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
-import obstore
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import StreamingResponse
 
@@ -80,10 +78,6 @@ def read_client(site: TheSite, _: Anyone) -> Response:
     return Response(client_wheel(datasets), media_type="application/zip")
 
 
-def _content(site: Site, key: str, offset: int) -> Iterator[bytes]:
-    return map(bytes, obstore.get(site.files.store, key, options={"range": {"offset": offset}}).stream(2**20))
-
-
 def send_bundle(
     site: Site, phase: Phase, packed: PackedCases, bundle: Bundle, account: Account, wanted_range: str
 ) -> StreamingResponse:
@@ -95,7 +89,7 @@ def send_bundle(
             audit(session, phase.challenge_id, account, f"Downloaded the test inputs of {phase.slug}.")
     asked = _FROM_OFFSET.fullmatch(wanted_range)
     offset = int(asked[1]) if asked and int(asked[1]) < packed.size else 0
-    response = attachment(_content(site, packed.key, offset), f"{phase.challenge.slug}-{phase.slug}-{bundle}.zip")
+    response = attachment(site.files.stream(packed.key, offset), f"{phase.challenge.slug}-{phase.slug}-{bundle}.zip")
     response.headers.update(
         {"Accept-Ranges": "bytes", "Content-Length": str(packed.size - offset), "ETag": f'"{packed.sha256}"'}
     )
