@@ -27,7 +27,7 @@ SHIFT = (1.5, -2.0, 2.5)
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with closing(Server(tmp_path, env={"FIDOPT_MIN_FREE_GB": 0.04})) as server, server.environment():
+    with closing(Server(tmp_path, env={"FIDOPT_MIN_FREE_GB": 0.28})) as server, server.environment():
         server.phase = host_phases(server, {"pairs": {}}, cases=2)["pairs"]
         server.token("team-a")
         yield server
@@ -122,7 +122,7 @@ def test_a_job_too_large_for_a_disk_goes_to_another_worker_or_ends_with_its_caus
         (folder / "run.sh").write_text(f"head -c 60M /dev/zero > $FIDOPT_OUTPUT/x; {(folder / 'run.sh').read_text()}")
         return submission
 
-    with small_disk(server.folder / "small", 48) as scratch:
+    with small_disk(server.folder / "small", 300) as scratch:
         small, submission = add_worker(server, "small", scratch), fill_the_disk()
         assert work(server, small, most=10) is None
         [job] = rows_of(server, Job, submission, state="failed")
@@ -137,10 +137,10 @@ def test_a_job_too_large_for_a_disk_goes_to_another_worker_or_ends_with_its_caus
 
 
 def test_cases_that_cannot_fit_are_not_fetched(server):
-    with small_disk(server.folder / "small", 48) as scratch:
+    with small_disk(server.folder / "small", 300) as scratch:
         small, submission = add_worker(server, "small", scratch), submit(server)
         work(server, small, until="case")
         room = os.statvfs(scratch)
-        (scratch / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - 40_020_000))
+        (scratch / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - 280_020_000))
         assert work(server, small) is None
-    assert "FIDOPT_MIN_FREE_GB keeps 0.04 GB" in rows_of(server, Job, submission, state="failed")[0].problem
+    assert "FIDOPT_MIN_FREE_GB keeps 0.28 GB" in rows_of(server, Job, submission, state="failed")[0].problem

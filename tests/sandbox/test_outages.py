@@ -2,13 +2,11 @@
 
 import os
 import signal
-import socket
-import socketserver
 import tempfile
 import threading
 import time
 import uuid
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import docker
@@ -23,65 +21,20 @@ from tests.sandbox.conftest import Bench
 from tests.support.containers import containers_of
 from tests.support.engines import CurrentEngine
 from tests.support.needs import require
+from tests.support.relays import relay_to_engine
 from tests.support.waiting import wait_for
 
 RUNS_ON = "(OUTPUT / 'started').touch(); time.sleep(300)"
 
 
-class SocketRelay(socketserver.ThreadingUnixStreamServer):
-    """In front of an engine's socket. Like systemd, it makes a request wait until the engine is there."""
-
-    daemon_threads = True
-
-    def __init__(self, path, target):
-        super().__init__(path, _Connection)
-        self.target, self.is_down, self.open = target, False, []
-        self.flowing = threading.Event()
-        self.flowing.set()
-
-    def go_down(self):
-        self.is_down = True
-        _cut(*self.open)
-
-
-def _cut(*ends):
-    for end in ends:
-        with suppress(OSError):
-            end.shutdown(socket.SHUT_RDWR)
-
-
-class _Connection(socketserver.BaseRequestHandler):
-    def handle(self):
-        if self.server.is_down:
-            return
-        with socket.socket(socket.AF_UNIX) as far:
-            self.server.flowing.wait()
-            wait_for(lambda: far.connect_ex(self.server.target) == 0, "the engine")
-            self.server.open.append(far)
-            threading.Thread(target=self._pump, args=(self.request, far), daemon=True).start()
-            self._pump(far, self.request)
-
-    def _pump(self, source, target):
-        with suppress(OSError):
-            while block := source.recv(1 << 16):
-                self.server.flowing.wait()
-                target.sendall(block)
-        _cut(source, target)
-
-
 @contextmanager
 def relayed(engine, image, folder, monkeypatch):
-    with (
-        tempfile.TemporaryDirectory() as private,
-        SocketRelay(f"{private}/socket", engine.api._custom_adapter.socket_path) as relay,
-    ):
-        threading.Thread(target=relay.serve_forever, args=(0.05,), daemon=True).start()
+    with relay_to_engine(engine) as relay:
         monkeypatch.setenv("DOCKER_HOST", f"unix://{relay.server_address}")
         owner = f"test-{uuid.uuid4().hex}"
         try:
             yield Bench(DockerSandbox(owner), owner, folder, image), relay
         finally:
-            relay.shutdown()
             for container in containers_of(engine, owner):
                 engine.api.remove_container(container, force=True)
 

@@ -2,9 +2,12 @@
 
 import socket
 import socketserver
+import tempfile
 import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
+
+from tests.support.waiting import wait_for
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -68,6 +71,55 @@ class _Connection(socketserver.BaseRequestHandler):
 def relay_to(url):
     """`url` is a server on loopback."""
     with Relay(url) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield relay
+        finally:
+            relay.shutdown()
+
+
+class SocketRelay(socketserver.ThreadingUnixStreamServer):
+    """In front of an engine's socket. Like systemd, it makes a request wait until the engine is there."""
+
+    daemon_threads, request_queue_size = True, 128
+
+    def __init__(self, path, target):
+        super().__init__(path, _SocketConnection)
+        self.target, self.is_down, self.open = target, False, []
+        self.flowing = threading.Event()
+        self.flowing.set()
+
+    def go_down(self):
+        self.is_down = True
+        _cut(*self.open)
+
+
+class _SocketConnection(socketserver.BaseRequestHandler):
+    def handle(self):
+        if self.server.is_down:
+            return
+        with socket.socket(socket.AF_UNIX) as far:
+            self.server.flowing.wait()
+            wait_for(lambda: far.connect_ex(self.server.target) == 0, "the engine")
+            self.server.open.append(far)
+            threading.Thread(target=self._pump, args=(self.request, far), daemon=True).start()
+            self._pump(far, self.request)
+
+    def _pump(self, source, target):
+        with suppress(OSError):
+            while block := source.recv(1 << 16):
+                self.server.flowing.wait()
+                target.sendall(block)
+        _cut(source, target)
+
+
+@contextmanager
+def relay_to_engine(engine):
+    """Give its `server_address` to DOCKER_HOST. The engine itself is never disturbed."""
+    with (
+        tempfile.TemporaryDirectory() as private,
+        SocketRelay(f"{private}/socket", engine.api._custom_adapter.socket_path) as relay,
+    ):
         threading.Thread(target=relay.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield relay

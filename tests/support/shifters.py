@@ -3,6 +3,7 @@
 On the simulated datasets its TRE is the distance from its shift to the true one, which no scorer is needed to know.
 """
 
+import gzip
 import hashlib
 import io
 import json
@@ -12,6 +13,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
+import numpy as np
 from sqlalchemy import select
 
 from fidopt.client.connection import Connection
@@ -19,12 +21,14 @@ from fidopt.client.images import begin_image
 from fidopt.client.uploading import Destination, upload_path
 from fidopt.contracts.submissions import phase_path
 from fidopt.contracts.uploads import UploadKind
+from fidopt.imaging.geometry import Volume
+from fidopt.imaging.nifti import write_nifti
 from fidopt_server.accounts.accounts import account_named
 from fidopt_server.challenges.queries import find_phase
 from fidopt_server.database.tables import Form, Purpose, Submission
 from fidopt_server.submissions.flow import start_submission
 from tests.support.challenges import open_challenge
-from tests.support.datasets import SHIFT, build_simulated, phantom
+from tests.support.datasets import GRID, SHIFT, build_simulated, phantom
 
 SCRIPT = """
 import gzip, hashlib, json, os, struct, sys, time
@@ -82,6 +86,18 @@ class Shifter:
         request = {"name": "shifter", "form": "container", "upload": self.upload, "model": model_id, "try_out": try_out}
         path = f"{phase_path(target)}/submissions"
         return self.connection.request("POST", path, json=request | {"request_key": uuid.uuid4().hex}).json()["id"]
+
+
+def submit_fields(connection, target, shift, cases, mark=0):
+    """The same answer as uploaded predictions. Another `mark` gives other bytes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_nifti(field := Path(scratch, "field.nii"), Volume(np.full((*GRID.shape, 3), shift, np.float32), GRID))
+        (folder := Path(scratch, "fields")).mkdir()
+        for number in range(1, cases + 1):
+            (folder / f"case-{number:04}.nii.gz").write_bytes(gzip.compress(field.read_bytes(), 1, mtime=mark))
+        upload = upload_path(connection, UploadKind.PREDICTIONS, folder, Destination(target))
+    request = {"name": "shifter", "form": "predictions", "upload": upload, "request_key": uuid.uuid4().hex}
+    return connection.request("POST", f"{phase_path(target)}/submissions", json=request).json()["id"]
 
 
 def submit_method(server, account, target, *, device="cpu", **plan):

@@ -120,8 +120,8 @@ class Executor:
                 attempt.folder.mkdir(parents=True)
                 report = self._try(attempt)
                 # A program that met a full disk fails in ways that look like its own.
-                if self.fitness.disk_is_full():
-                    raise NoRoom("It filled the disk.")
+                if self.fitness.why_disk_is_full():
+                    raise OSError(errno.ENOSPC, "The disk is full")
                 return report
         except Exception as error:
             return self._after_our_fault(attempt, error)
@@ -144,7 +144,7 @@ class Executor:
             raise
 
     def _after_our_fault(self, attempt: Attempt, error: Exception) -> Report:
-        if _is_out_of_room(error) or self.fitness.disk_is_full():
+        if _is_out_of_room(error) or self.fitness.why_disk_is_full():
             remove_tree(attempt.folder)
             if not isinstance(error, NoRoom):
                 self.fitness.cache.evict_until(lambda _: False)

@@ -17,13 +17,13 @@ from fidopt.contracts.errors import Refusal
 from fidopt.pipeline.files import files_under
 from fidopt.sandbox.base import Sandbox, SandboxFault
 from fidopt.sandbox.choice import choose_sandbox
+from fidopt.sandbox.watching import require_room
 from fidopt_server.database.files import StoreUnavailable
 from fidopt_server.site import Site
 
 STARTING = "The worker is starting."
 IMAGE_ID_FILE = "image-id"
 """The runtime holds an uploaded image. Its entry in the cache has only this file."""
-_FULL_BYTES = 32 << 20
 _SECONDS_BETWEEN_LOOKS = 3
 _CACHE_DAYS = 7
 
@@ -120,17 +120,25 @@ class Fitness:
         while self.problem and self.look():
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def disk_is_full(self) -> bool:
-        return shutil.disk_usage(self._folder).free < _FULL_BYTES
+    def why_disk_is_full(self) -> str | None:
+        """Set when the sandbox would stop a program for want of room, whatever FIDOPT_MIN_FREE_GB says."""
+        try:
+            require_room(self._folder)
+        except SandboxFault as fault:
+            return str(fault)
+        return None
 
     def evict_unused(self, _site: Site) -> None:
         """Images take the engine's disk, which we do not watch, so they must also go with time."""
         self.cache.evict_until(lambda idle_seconds: idle_seconds < _CACHE_DAYS * 86400)
 
     def _disk_problem(self) -> str | None:
-        if self._site.disk_problem(self._folder):
-            self.cache.evict_until(lambda _: not self._site.disk_problem(self._folder))
-        return self._site.disk_problem(self._folder) or self._site.disk_problem()
+        def scratch_problem() -> str | None:
+            return self._site.disk_problem(self._folder) or self.why_disk_is_full()
+
+        if scratch_problem():
+            self.cache.evict_until(lambda _: not scratch_problem())
+        return scratch_problem() or self._site.disk_problem()
 
     def _remove_image(self, entry: Path) -> None:
         if entry.name.startswith("image-"):

@@ -33,7 +33,6 @@ from fidopt_server.database.tables import (
     Upload,
 )
 from fidopt_server.site import Site
-from fidopt_server.uploads.stored import fetch_upload
 from fidopt_server.work.attempts import Attempt
 from fidopt_server.work.submission_jobs import score_outputs, score_predictions
 
@@ -54,7 +53,7 @@ def record_file(session: Session, job: Job, _: None = None) -> None:
 def _fetch(attempt: Attempt, upload_id: str) -> Path:
     """A folder of files, or a ZIP archive."""
     folder = attempt.folder / "upload"
-    fetch_upload(attempt.site, upload_id, folder)
+    attempt.fetch_upload(upload_id, folder)
     first, *others = folder.iterdir()
     if not others and first.name.casefold().endswith((".tar", ".tar.gz", ".tgz")):
         return attempt.unpacked(upload_id)

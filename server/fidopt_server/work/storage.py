@@ -102,8 +102,10 @@ def _import_again(session: Session, state: EditionState) -> None:
         select(CaseImport)
         .join(CaseSetVersion, CaseSetVersion.id == CaseImport.case_set_id)
         .join(StoredFile, StoredFile.key == CaseSetVersion.key)
-        .where(StoredFile.damage.is_not(None), ~StoredFile.given_up, CaseImport.state == state)
+        .where(StoredFile.damage.is_not(None), CaseImport.state == state)
     )
+    if state is EditionState.FAILED:
+        imports = imports.where(~StoredFile.given_up)
     for request in session.scalars(imports).all():
         start_import(session, request)
 
@@ -113,8 +115,7 @@ def is_being_imported(site: Site, key: str) -> bool:
     imports = select(CaseImport.id).join(CaseSetVersion, CaseSetVersion.id == CaseImport.case_set_id)
     with site.reading() as session:
         under_way = imports.where(CaseSetVersion.key == key, CaseImport.state != EditionState.FAILED)
-        given_up = session.scalar(select(StoredFile.given_up).filter_by(key=key))
-        return not given_up and session.scalar(under_way.limit(1)) is not None
+        return session.scalar(under_way.limit(1)) is not None
 
 
 def plan_new_outputs(site: Site, job: Job, key: str) -> Callable[[Session, Job], None] | None:

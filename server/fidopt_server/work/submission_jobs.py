@@ -41,7 +41,6 @@ from fidopt_server.database.tables import (
     Submission,
 )
 from fidopt_server.submissions.flow import Prepared, Verdicts, runs_of, submission_of
-from fidopt_server.uploads.stored import fetch_upload
 from fidopt_server.work.attempts import Attempt, JobFailed
 
 _BROKEN_TRUTH = 3
@@ -152,7 +151,7 @@ def _uploaded_predictions(
     attempt: Attempt, submission: Submission, cases: Cases, public_ids: dict[str, str]
 ) -> dict[str, Path]:
     upload, names = attempt.folder / "upload", dict(sorted(public_ids.items(), key=lambda pair: pair[1]))
-    fetch_upload(attempt.site, str(submission.upload_id), upload)
+    attempt.fetch_upload(str(submission.upload_id), upload)
     try:
         return prediction_outputs(upload, cases, attempt.folder / "raw", names=names, voxels=submission.voxels)
     except Refusal as refusal:
@@ -197,7 +196,7 @@ def score_predictions(
     """An organiser's evaluator on an upload as it is. Raises `EvaluatorFailed`."""
     folder, own = folder or attempt.folder / "score", _own_evaluator(attempt, edition, settings)
     upload = folder.with_name(f"{folder.name}-upload")
-    fetch_upload(attempt.site, upload_id, upload)
+    attempt.fetch_upload(upload_id, upload)
     files = list(upload.iterdir())
     try:
         return evaluate_predictions(
