@@ -204,8 +204,8 @@ def test_images_models_and_failed_predictions_expire_once_no_submission_needs_th
 
 
 def test_what_the_first_release_stored_goes_only_when_an_admin_asks(local, person, phase, monkeypatch, capsys):
-    fill_account(local, person, phase)
     person.upload(phase, {"image.tar": b"unused"})
+    fill_account(local, person, phase)
     age(local, person, 1000, expires=False)
     monkeypatch.setenv("FIDOPT_SERVER", str(local.site.settings.folder))
     admin.free_space(30, person.account.name)
