@@ -12,6 +12,7 @@ import os
 import random
 import signal
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -27,6 +28,10 @@ import docker
 import obstore
 from sqlalchemy import func, select
 
+from fidopt.client.connection import Connection
+from fidopt.client.images import begin_image
+from fidopt.client.uploading import upload_path
+from fidopt.contracts.uploads import UploadKind
 from fidopt_server.database.tables import (
     UNFINISHED,
     CaseRun,
@@ -48,17 +53,26 @@ from tests.support.containers import Images
 from tests.support.relays import relay_to, relay_to_engine
 from tests.support.servers import Server
 from tests.support.services import S3, Postgres, signal_tree, small_disk
-from tests.support.shifters import SCRIPT, Shifter, host_phases, submit_fields, true_error
+from tests.support.shifters import SCRIPT, Shifter, host_phases, submit_fields, submit_predictions, true_error
 from tests.support.waiting import wait_for
 
 CASES = 2
 LEASE_SECONDS = 6
 TARGET = "trial/pairs"
+NO_QUOTA = {"limit": 10_000, "attempts": 10_000}
 SHIFTS = [(3.0, -2.0, 2.5), (1.5, -2.0, 2.5), (3.0, 0.0, 0.0), (0.5, 0.25, 1.0)]
 CRASHES = [(action, victim) for action in ("kill", "freeze") for victim in ("worker", "database", "server")]
 OUTAGES = [("cut off", "engine"), ("cut off", "file store"), ("fill", "disk")]
 DAMAGE = [(action, file) for action in ("change", "delete") for file in ("case set", "output", "upload")]
 FAULTS = CRASHES + OUTAGES + DAMAGE
+TABLES = "tables/numbers"
+TRUE_NUMBER = 7
+EVALUATOR = """
+import json
+truth = float(open("/opt/ml/input/data/ground_truth/number.txt").read())
+error = float(open("/input/predictions.csv").read().split()[-1]) - truth
+json.dump({"aggregates": {"error": error}}, open("/output/metrics.json", "w"))
+"""
 IS_OPEN = Submission.state.in_(["queued", "running", "scoring"])
 
 
@@ -179,14 +193,37 @@ def cluster_of(folder: Path, postgres: Postgres, s3: S3, engine: Any, *, disks: 
         for number in range(2 * disks):
             stack.enter_context(small_disk(folder / f"worker-{number}", 1024))
         server = stack.enter_context(closing(Server(folder, "docker", env, ["--no-worker"])))
-        host_phases(
-            server, {"pairs": {"accepts": "both", "submission": {"limit": 10_000, "attempts": 10_000}}}, cases=CASES
-        )
+        host_phases(server, {"pairs": {"accepts": "both", "submission": NO_QUOTA}}, cases=CASES)
         cluster = Cluster(server, postgres, relays)
         cluster.workers = [cluster.start_worker(number) for number in range(2)]
         server.start()
         server.wait_for_workers(2)
         yield cluster
+
+
+def _host_tables(server: Server, admin: Connection, evaluator: str) -> None:
+    """A phase whose own evaluator scores a table. That takes one container, a fifth of the work of an algorithm."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (number := Path(scratch, "number.txt")).write_text(str(TRUE_NUMBER))
+        with tarfile.open(truth := Path(scratch, "truth.tar.gz"), "w:gz") as archive:
+            archive.add(number, number.name)
+        (layers := Path(scratch, "image")).mkdir()
+        uploads = {
+            "truth": upload_path(admin, UploadKind.TRUTH, truth),
+            "evaluator": begin_image(admin, UploadKind.EVALUATOR, evaluator, layers).finish(),
+        }
+    phase = {"slug": "numbers", "title": "Numbers", "accepts": "predictions", "submission": NO_QUOTA}
+    phase["evaluator"] = {"image": "evaluator.tar", "truth": truth.name, "resources": {"memory_gb": 0.25}}
+    phase["scoring"] = {"score": {"title": "Error", "path": "aggregates.error", "order": "asc"}}
+    settings = {"slug": "tables", "title": "Tables", "phases": [phase]}
+    admin.request("PUT", "/challenges/tables", json={"settings": settings, "uploads": {"numbers": uploads}})
+    server.wait_until_open(TABLES, 900)
+
+
+def _submit_table(connection: Connection, number: int) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        (table := Path(scratch, "answer.csv")).write_text(f"answer\n{number}\n")
+        return submit_predictions(connection, TABLES, table)
 
 
 def _scores(server: Server, submission_id: str) -> list[dict[str, Any]]:
@@ -239,29 +276,40 @@ def trial(
     submissions: int,
     faults: int,
     shifts: int = 4,
+    evaluator: str | None = None,
     kinds: Sequence[tuple[str, str]] = FAULTS,
     backup: bool = True,
 ) -> tuple[dict[str, Any], dict[str, int]]:
-    """What happened, and the counts that are 0 when nothing went wrong. Half of the submissions are containers."""
+    """What happened, and the counts that are 0 when nothing went wrong.
+
+    Submissions of containers and of fields take turns. Given the image of `EVALUATOR`, four tables follow each.
+    """
     server, chance, numbers = cluster.server, random.Random(0), itertools.count()
-    teams = [Shifter(server, server.token(f"team-{letter}"), image, TARGET) for letter in "ab"]
+    teams = [Shifter(server, server.token(f"team-{letter}", admin=True), image, TARGET) for letter in "ab"]
     undisturbed = {shift: teams[0].submit(shift=shift) for shift in SHIFTS[:shifts]}
     right = {shift: _scores(server, server.wait_until_final(each).id) for shift, each in undisturbed.items()}
     assert all(abs(scores[0]["tre"]["mean"] - true_error(shift)) < 1e-6 for shift, scores in right.items())
 
-    started, sent, permits = time.monotonic(), {}, threading.Semaphore(0)
+    if evaluator:
+        _host_tables(server, teams[0].connection, evaluator)
+    forms = [each for form in ("container", "fields") for each in [form, *["table"] * (4 if evaluator else 0)]]
+    # Each submission's form, and its right scores.
+    sent: dict[str, tuple[str, list[dict[str, Any]]]] = {}
+    started, permits, choices = time.monotonic(), threading.Semaphore(0), random.Random(1)
 
-    def submit(shift: tuple[float, ...]) -> None:
-        team, is_container = teams[(number := next(numbers)) % 2], number // 2 % 2 == 0
-        if is_container:
-            sent[team.submit(shift=shift, sleep=0.3, say=number)] = shift
+    def submit(form: str) -> None:
+        number, team, shift = next(numbers), choices.choice(teams), choices.choice(SHIFTS[:shifts])
+        if form == "table":
+            sent[_submit_table(team.connection, number)] = form, [{"error": number - TRUE_NUMBER}]
+        elif form == "container":
+            sent[team.submit(shift=shift, sleep=0.3, say=number)] = form, right[shift]
         else:
-            sent[submit_fields(team.connection, TARGET, shift, CASES, mark=number)] = shift
+            sent[submit_fields(team.connection, TARGET, shift, CASES, mark=number)] = form, right[shift]
 
     def send() -> None:
-        for shift in random.Random(1).choices(SHIFTS[:shifts], k=submissions):
+        for number in range(submissions):
             permits.acquire()
-            submit(shift)
+            submit(forms[number % len(forms)])
 
     def wait_for_the_end() -> None:
         with suppress(AssertionError):
@@ -288,7 +336,7 @@ def trial(
     wait_for_the_end()
     without_upload = [each for each in sent if _lost_its_upload(cluster, server, each)]
     for each in without_upload:
-        submit(sent[each])
+        submit(sent[each][0])
     wait_for_the_end()
 
     def containers() -> list[Any]:
@@ -298,10 +346,10 @@ def trial(
 
     with suppress(AssertionError):
         wait_for(lambda: not containers(), "the containers to go", 5 * LEASE_SECONDS)
-    expected = {each: right[shift] for each, shift in [*sent.items(), *map(reversed, undisturbed.items())]}
+    expected = {each: right[shift] for shift, each in undisturbed.items()} | {each: sent[each][1] for each in sent}
     due, every = expected.keys() - without_upload, submissions + shifts
-    facts = {
-        "submissions": submissions,
+    facts: dict[str, Any] = {
+        "submissions": dict(Counter(form for each, (form, _) in sent.items() if each not in without_upload)),
         "faults": made.total(),
         "faults by kind": dict(sorted(made.items())),
         "jobs that ran again": cluster.count(Job, Job.attempt > 1),
@@ -315,7 +363,8 @@ def trial(
         "lost or doubled": abs(cluster.count(Submission) - every - len(without_upload)),
         "other scores": sum(_scores(server, each) != expected[each] for each in due),
         "cases not recorded once": abs(
-            cluster.count(CaseRun, CaseRun.submission_id.in_(due), CaseRun.cause.is_(None)) - CASES * every
+            cluster.count(CaseRun, CaseRun.submission_id.in_(due), CaseRun.cause.is_(None))
+            - CASES * (every - facts["submissions"].get("table", 0))
         ),
         "not charged once": abs(cluster.count(Charge, Charge.budget == "scored") - every),
         "containers left": len(containers()),
@@ -340,7 +389,7 @@ def main() -> int:
         postgres, s3 = (stack.enter_context(closing(service())) for service in (Postgres, S3))
         cluster = stack.enter_context(cluster_of(folder, postgres, s3, engine, disks=True))
         size = {"submissions": options.submissions, "faults": options.faults}
-        facts, problems = trial(cluster, engine, images.python(SCRIPT), **size)
+        facts, problems = trial(cluster, engine, images.python(SCRIPT), evaluator=images.python(EVALUATOR), **size)
     for name, value in (facts | problems).items():
         print(f"{name}: {value}")
     return any(problems.values())

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import load
-from benchmarks.faults import CRASHES, FAULTS, cluster_of, trial
+from benchmarks.faults import CRASHES, EVALUATOR, FAULTS, cluster_of, trial
 
 
 def test_every_submission_ends_with_its_score_whatever_is_killed_or_frozen(
@@ -19,10 +19,11 @@ def test_every_submission_ends_with_its_score_whatever_is_killed_or_frozen(
 
 @pytest.mark.full
 def test_nothing_is_lost_through_every_kind_of_fault_and_a_backup_restores(
-    tmp_path, postgres, s3, engine, shifter_image
+    tmp_path, postgres, s3, engine, images, shifter_image
 ):
     with cluster_of(tmp_path, postgres, s3, engine, disks=True) as cluster:
-        facts, problems = trial(cluster, engine, shifter_image, submissions=3 * len(FAULTS), faults=len(FAULTS))
+        size = {"submissions": 5 * len(FAULTS), "faults": len(FAULTS)}
+        facts, problems = trial(cluster, engine, shifter_image, **size, evaluator=images.python(EVALUATOR))
     assert "backup" in facts and problems == dict.fromkeys(problems, 0)
 
 

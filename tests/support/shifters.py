@@ -95,7 +95,11 @@ def submit_fields(connection, target, shift, cases, mark=0):
         (folder := Path(scratch, "fields")).mkdir()
         for number in range(1, cases + 1):
             (folder / f"case-{number:04}.nii.gz").write_bytes(gzip.compress(field.read_bytes(), 1, mtime=mark))
-        upload = upload_path(connection, UploadKind.PREDICTIONS, folder, Destination(target))
+        return submit_predictions(connection, target, folder)
+
+
+def submit_predictions(connection, target, path):
+    upload = upload_path(connection, UploadKind.PREDICTIONS, path, Destination(target))
     request = {"name": "shifter", "form": "predictions", "upload": upload, "request_key": uuid.uuid4().hex}
     return connection.request("POST", f"{phase_path(target)}/submissions", json=request).json()["id"]
 
