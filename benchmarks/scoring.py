@@ -25,8 +25,12 @@ TIMES_FASTER = {
     "poor": {"surface_distance": 30},
     "registration": {"learn2reg": 10},
     "synthesis": {"scikit_image": 6},
+    "detection": {"picai_eval": 50},
+    "detection_specks": {},
     "huge": {},
 }
+ORDINARY = {"detection_specks": "detection"}
+"""For a prediction with 100,000 specks, the same one without them. The specks may triple the time."""
 MOST_MEGABYTES = {"whole_body": 700, "huge": 2000}
 COMMANDS = ("one_case", "twenty_cases")
 SECONDS_EACH = 25
@@ -70,7 +74,7 @@ def report(figure: str, target: str, met: bool) -> bool:
     return met
 
 
-def compare(name: str, folder: Path) -> list[bool]:
+def compare(name: str, folder: Path, data: Path) -> list[bool]:
     ours = measure("fidopt", folder)
     reading = "" if name == "huge" else f", {measure('reading', folder, 2)['seconds']:.3f} s merely to read the files"
     print(f"{name}: {ours['seconds']:.3f} s{reading}, {ours['peak_mb']:.0f} MB", flush=True)
@@ -81,6 +85,9 @@ def compare(name: str, folder: Path) -> list[bool]:
         gap = max(abs(value - peer["scores"][key]) for key, value in ours["scores"].items() if key in peer["scores"])
         figure = f"{scorer}: {peer['seconds']:.1f} s, so {ratio:.0f}×; the scores differ by {gap:.0e}"
         met.append(report(figure, f"at least {wanted}×", ratio >= wanted and gap < 1e-4))
+    if name in ORDINARY:
+        ratio = ours["seconds"] / measure("fidopt", prepare(ORDINARY[name], data))["seconds"]
+        met.append(report(f"{ratio:.1f}× the time of {ORDINARY[name]}", "at most 3×", ratio <= 3))
     if limit := MOST_MEGABYTES.get(name):
         met.append(report(f"{ours['peak_mb']:.0f} MB", f"under {limit} MB", ours["peak_mb"] < limit))
     return met
@@ -118,7 +125,7 @@ def main() -> None:
         folder = prepare(name, options.data)
         for kept in folder.glob("*.json") if options.fresh else ():
             kept.unlink()
-        met += time_command(name, folder, options.data) if name in COMMANDS else compare(name, folder)
+        met += time_command(name, folder, options.data) if name in COMMANDS else compare(name, folder, options.data)
     sys.exit(not all(met))
 
 

@@ -17,6 +17,7 @@ from fidopt.imaging.itk import from_itk, to_itk
 from fidopt.imaging.nifti import read_nifti, write_nifti
 from fidopt.imaging.ome_zarr import write_store
 from fidopt.imaging.resampling import stretched
+from fidopt.tasks import task_of
 
 BRAIN_SIZE = (160, 192, 224)
 LONG_SCAN = "example_seg_fast_force_split.nii.gz"
@@ -57,8 +58,7 @@ def lay_out(folder: Path, task: Task, truth: dict[str, Volume], output: Volume, 
             write_store(folder / "truth" / files[role], volume, labels=True)
         else:
             sitk.WriteImage(to_itk(volume), folder / "truth" / files[role])
-    name = {Task.REGISTRATION: "DVF", Task.SEGMENTATION: "SEG", Task.SYNTHESIS: "SYN"}[task]
-    sitk.WriteImage(to_itk(output), outputs / f"{name}.nii.gz")
+    sitk.WriteImage(to_itk(output), outputs / task_of(task).outputs[0].relative_path)
     labels = names_of(truth["labels"]) if task is Task.SEGMENTATION else {}
     write_document(outputs / "terminology.json", labels)
     # Scoring needs only the grid of the images themselves.
@@ -111,6 +111,46 @@ def synthesis(data: Path, folder: Path) -> None:
     lay_out(folder, Task.SYNTHESIS, truth, Volume(synthetic, scan.grid))
 
 
+def lesion_maps() -> tuple[Volume, Volume]:
+    """Simulated: 20 balls of radius 2 to 12, and confidences that miss three, add three and shift the rest."""
+    random, grid = (
+        np.random.default_rng(0),
+        Grid((240, 240, 155), (1.0,) * 3, (0.0,) * 3, tuple(np.eye(3).ravel().tolist())),
+    )
+    truth, confidences = np.zeros(grid.shape, np.uint8), np.zeros(grid.shape, np.float32)
+    offsets = np.linalg.norm(np.indices((25, 25, 25)) - 12, axis=0)
+    # Each ball has a cell of its own, so that no two touch.
+    for number, cell in enumerate(random.choice(3 * 5 * 5, 23, replace=False)):
+        corner = 10 + 44 * np.array(np.unravel_index(cell, (3, 5, 5))) + random.integers(0, 10, 3)
+        ball = offsets <= random.integers(2, 13)
+        if number < 20:
+            truth[tuple(slice(low, low + 25) for low in corner)] = ball
+        if number >= 3:
+            shifted = corner + random.integers(-1, 2, 3)
+            confidences[tuple(slice(low, low + 25) for low in shifted)] = ball * random.uniform(0.1, 1)
+    return Volume(truth, grid), Volume(confidences, grid)
+
+
+def with_specks(volume: Volume, count: int = 100_000) -> Volume:
+    """With single voxels that touch no other speck."""
+    random, voxels = np.random.default_rng(1), volume.read().copy()
+    lattice = voxels[::2, ::2, ::2]
+    lattice[np.unravel_index(random.choice(lattice.size, count, replace=False), lattice.shape)] = random.uniform(
+        0.01, 1, count
+    )
+    return Volume(voxels, volume.grid)
+
+
+def detection(data: Path, folder: Path) -> None:
+    truth, confidences = lesion_maps()
+    lay_out(folder, Task.DETECTION, {"labels": truth}, confidences)
+
+
+def detection_specks(data: Path, folder: Path) -> None:
+    truth, confidences = lesion_maps()
+    lay_out(folder, Task.DETECTION, {"labels": truth}, with_specks(confidences))
+
+
 def huge(data: Path, folder: Path) -> None:
     source = read_nifti(data / LONG_SCAN)
     each = enlarged(Volume(source.read().astype("u1"), source.grid), (1024, 1024, 2048))
@@ -145,7 +185,10 @@ def command(count: int, size: tuple[int, ...]) -> Callable[[Path, Path], None]:
     return make
 
 
-MAKERS = {maker.__name__: maker for maker in (labels, whole_body, poor, registration, synthesis, huge)} | {
+MAKERS = {
+    maker.__name__: maker
+    for maker in (labels, whole_body, poor, registration, synthesis, detection, detection_specks, huge)
+} | {
     "one_case": command(1, (122, 101, 30)),
     "twenty_cases": command(20, BRAIN_SIZE),
 }

@@ -5,6 +5,7 @@
 Each scorer imports what it needs and returns the work to time, so this file runs in the peers' environment too.
 """
 
+import contextlib
 import json
 import re
 import sys
@@ -138,6 +139,14 @@ def scikit_image(folder: Path) -> Work:
         }
 
     return work
+
+
+def picai_eval(folder: Path) -> Work:
+    with contextlib.redirect_stdout(sys.stderr):  # It prints a greeting.
+        from picai_eval import evaluate
+
+    read = _reader(folder)
+    return lambda: {"ap": float(evaluate([read("DET")[0]], [read("labels")[0]], num_parallel_calls=1, verbose=0).AP)}
 
 
 def main(scorer: str, folder: str, duration: str) -> None:

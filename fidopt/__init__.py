@@ -1,1 +1,1 @@
-"""A benchmark for medical image registration, segmentation and synthesis on hidden data."""
+"""A benchmark for medical image registration, segmentation, synthesis, detection and classification on hidden data."""

@@ -71,7 +71,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find the best registration, segmentation or synthesis method, on data that its authors never see."""
+    """Find the best medical imaging method, on data that its authors never see."""
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ class Classification(TaskDefinition):
     simulated_roles = ("class",)
     keys = ("channels", "truth.class", "truth.classes", "truth.positive")
     failed_case = "worse than any answer: wrong with certainty, and on the wrong side of every other case"
-    predictions = 'One CSV file: a column "case", then a column of probabilities for each class'
+    predictions = 'One CSV file, with a column "case" and a column of probabilities for each class'
 
     def metrics(self, evaluation: Evaluation) -> list[Metric]:
         shared: dict[str, Any] = {"digits": 3, "of_cohort": True}

@@ -69,6 +69,8 @@ def submit_page(challenge: str, phase: str, request: Request, site: TheSite, vie
     with site.reading() as session:
         found = find_phase(session, challenge, phase)
         rules = phase_rules(session, found)
+        cases = found.edition and found.edition.case_set
+        classes = (cases.case_set.get("description") or {}).get("classes", ()) if cases else ()
         personal = {
             "is_organiser": organises(session, viewer, found.challenge_id),
             "obstacle": viewer and _obstacle(session, found, viewer, try_out=False),
@@ -84,6 +86,7 @@ def submit_page(challenge: str, phase: str, request: Request, site: TheSite, vie
         200,
         phase=found,
         rules=rules,
+        classes=classes,
         task=task_of(rules.task) if rules.task else None,
         interface=task_of(rules.task).interface if rules.task else found.settings.cases.interface,
         limits=upload_limits(site),
