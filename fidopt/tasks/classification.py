@@ -37,7 +37,7 @@ class Classification(TaskDefinition):
     predictions = 'One CSV file, with a column "case" and a column of probabilities for each class'
 
     def metrics(self, evaluation: Evaluation) -> list[Metric]:
-        shared: dict[str, Any] = {"digits": 3, "of_cohort": True}
+        shared: dict[str, Any] = {"digits": 4, "of_cohort": True}
         return [
             Metric("auroc", "AUROC", "higher", worst=0, ranked=True, **shared),
             Metric("ap", "AP", "higher", worst=0, **shared),

@@ -32,7 +32,7 @@ class Detection(TaskDefinition):
     def metrics(self, evaluation: Evaluation) -> list[Metric]:
         # AUROC compares cases with and without a lesion. Where every case has one, AP alone ranks.
         both = not evaluation.all_positive
-        shared: dict[str, Any] = {"digits": 3, "worst": 0, "of_cohort": True}
+        shared: dict[str, Any] = {"digits": 4, "worst": 0, "of_cohort": True}
         return [
             Metric("detection_score", "Mean of AP and AUROC", "higher", ranked=True, applies=both, **shared),
             Metric("ap", "AP", "higher", ranked=not both, **shared),

@@ -142,7 +142,8 @@ def test_a_classification_challenge_which_keeps_its_classes_and_its_table_secret
         *send, "--predictions", table, env=env
     )
     tried = json.loads(fidopt("submit", "tried", "nodules/test", "--image", tag, "--try-out", "--json", env=env).stdout)
-    assert tried["aggregates"]["auroc"]["value"] == 1
+    # Nothing in a simulated CT is above 500, so all its cases get the same answer.
+    assert (tried["simulated"], tried["aggregates"]["auroc"]["value"]) == (True, 0.5)
 
     names = {"trial": "nodules", "/pairs": "/test"}
     start = [
