@@ -6,11 +6,10 @@ from pathlib import Path
 from fidopt.client.uploading import files_of
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.submissions import PhaseRules, SubmissionDetails
 from fidopt.contracts.tasks import Task, case_file_name
 from fidopt.pipeline.prediction_files import unpack_zip
-from fidopt.pipeline.predictions import find_predictions, find_terminology, read_prediction_table
+from fidopt.pipeline.predictions import ending_of, find_predictions, find_terminology, read_prediction_table
 from fidopt.tasks import task_of
 
 
@@ -28,8 +27,9 @@ def prediction_files(source: Path, rules: PhaseRules, details: SubmissionDetails
     found = find_predictions(source, case_ids, rules.task, details.voxels)
     if task_of(rules.task).writes_field and not details.voxels:
         return _compressed_fields(found, scratch / "fields")
-    terminology = find_terminology(found) if task_of(rules.task).writes_terminology else None
-    return {file.name: file for file in found.values()} | ({TERMINOLOGY_FILE: terminology} if terminology else {})
+    terminology = find_terminology(found, source) if task_of(rules.task).writes_terminology else None
+    files = {case_file_name(case_id) + ending_of(file): file for case_id, file in found.items()}
+    return files | ({terminology.name.casefold(): terminology} if terminology else {})
 
 
 def _compressed_fields(found: dict[str, Path], folder: Path) -> dict[str, Path]:

@@ -31,7 +31,28 @@ class Correction:
     """
 
 
-CORRECTIONS: tuple[Correction, ...] = ()
+CORRECTIONS: tuple[Correction, ...] = (
+    Correction(
+        2,
+        "Fields of NiftyReg and SPM are read in their own conventions. A field fails if it is FSL's or MRtrix's, is "
+        "in another unit than the dataset, or leads far beyond the images.",
+        lambda evaluation: evaluation.has("fixed"),
+        reading_only=True,
+    ),
+    Correction(
+        2,
+        "Label ids that a scale factor moved off their whole numbers are restored. Without a terminology, the names "
+        "that a label map or nnU-Net's dataset.json declares are used.",
+        lambda evaluation: evaluation.has("labels"),
+        reading_only=True,
+    ),
+    Correction(
+        2,
+        "A synthetic image with values a thousand times beyond the intensity range fails its case.",
+        lambda evaluation: evaluation.has("target"),
+        reading_only=True,
+    ),
+)
 
 SCORER_VERSION = str(max((correction.version for correction in CORRECTIONS), default=1))
 

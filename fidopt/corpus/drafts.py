@@ -1,26 +1,30 @@
-"""Drafts a descriptor from a folder of cases, going by the files' names and a look at the images."""
+"""Drafts a descriptor from a folder of cases, by the files' names, the images, and nnU-Net's description."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
+
+import numpy as np
 
 from fidopt.contracts.datasets import DESCRIPTOR_FILE, Layout
-from fidopt.contracts.documents import write_document
+from fidopt.contracts.documents import read_data, write_document
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.tasks import Channel, Task
+from fidopt.contracts.tasks import Task
 from fidopt.contracts.text import several
-from fidopt.corpus.checksums import label_ids
-from fidopt.corpus.layouts import CASE, find_case_ids, is_litter
+from fidopt.corpus.layouts import CASE, find_case_ids, find_file, is_litter
+from fidopt.imaging.declared import Provided, plain_name
 from fidopt.imaging.geometry import Volume, check_same_grid
+from fidopt.imaging.label_maps import label_ids, with_ids_of, with_whole_values
 from fidopt.imaging.ome_zarr import is_store
 from fidopt.imaging.point_files import POINT_SUFFIXES
-from fidopt.imaging.provided import IMAGE_SUFFIXES, PICTURES, read_provided
+from fidopt.imaging.provided import IMAGE_SUFFIXES, read_provided
 from fidopt.tasks import parse_descriptor
 
 _DEEPEST = 4
+_IMAGE_ROLES = ("fixed", "moving", "image", "target")
 _KIND_WORDS = {
     "ignore": "ignore",
     "labels": "label|seg|gt$|truth|gold|annotation|contour|structure",
@@ -32,14 +36,12 @@ _MODALITY_WORDS = {
     "mr": "mri?$|t1|t2|flair|dwi|adc",
 }  # fmt: skip
 _CHANNEL_WORDS = {
-    "t1c": "t1(c|post|gd)",
-    "t1": "t1",
-    "flair": "flair",
-    "t2": "t2",
-    "pd": "pd$",
-    "dwi": "dwi",
-    "adc": "adc",
-}
+    "t1c": "t1w?(c|post|gd)", "t1": "t1", "flair": "flair|t2f$", "t2": "t2", "pd": "pd$", "dwi": "dwi", "adc": "adc",
+    "ct": "ct(res)?$", "pet": "pet$|pt$|suv",
+}  # fmt: skip
+_CHANNEL_ORDER = ("t1", "t1c", "t2", "flair", "pd", "dwi", "adc", "ct", "pet")
+_NUMBERED_CHANNEL = re.compile(rf"{re.escape(CASE)}_(0\d{{3}})\.")
+_ENDING = re.compile(r"(\.ome|\.nii|\.mrk|\.seg(?=\.nrrd))?\.\w+$", re.IGNORECASE)
 _ROLE_FOLDERS = "|".join(
     ["im(ag|g)|scan|landmark|keypoint|point", *_KIND_WORDS.values(), *_SIDE_WORDS.values(), *_MODALITY_WORDS.values()]
 )
@@ -47,6 +49,11 @@ _ROLE_FOLDERS = "|".join(
 
 def draft_descriptor(folder: Path, cases: Path, task: Task | None = None) -> list[str]:
     """Writes `dataset.json` into the folder, and gives the guesses in it that its owner must check."""
+    described = _nnunet_description(cases)
+    if described and folder.resolve() == cases.resolve():
+        raise Refusal(
+            f"{folder / DESCRIPTOR_FILE} is nnU-Net's. Name another folder for fidopt's, such as datasets/NAME."
+        )
     if (folder / DESCRIPTOR_FILE).exists():
         raise Refusal(f"{folder / DESCRIPTOR_FILE} exists already. Edit it, or name another folder.")
     patterns = _patterns(cases)
@@ -55,21 +62,39 @@ def draft_descriptor(folder: Path, cases: Path, task: Task | None = None) -> lis
     draft: dict[str, Any] = {
         "title": folder.resolve().name,
         "task": task.value,
-        "modalities": ["mr"] * (1 if task == Task.SEGMENTATION else 2),
+        "modalities": ["mr"] * (2 if task in (Task.REGISTRATION, Task.SYNTHESIS) else 1),
         "spdx": "LicenseRef-private",
         "source": {"layout": layout},
     }
-    if task == Task.SEGMENTATION and (channels := _channels(patterns)):
-        draft |= {"channels": list(channels), "source": {"layout": layout | {"image": list(channels.values())}}}
     ids = find_case_ids(parse_descriptor(draft, f"The layout guessed from {several(patterns)}"), cases)
+    findings = list(_look_at_images(draft, cases, ids[0], patterns, described))
+    findings += _look_at_labels(draft, cases, ids, described)
     used = {role: files if isinstance(files, list) else [files] for role, files in draft["source"]["layout"].items()}
     notes = [f"{len(ids)} cases: {several(ids, 3)}.", *(f"{role}: {', '.join(files)}" for role, files in used.items())]
     if unused := [pattern for pattern in patterns if not any(pattern in files for files in used.values())]:
         notes.append(f"Not used: {several(unused)}.")
-    notes += _look_at_images(draft, layout, cases, ids)
+    if (cases / "imagesTr").is_dir() and (cases / "labelsTs").is_dir():
+        notes.append('These are the training cases. For the test cases, write "Ts" for "Tr" in the layout.')
+    notes += findings
     notes.append('"spdx" is LicenseRef-private, which keeps the dataset off the public benchmark.')
     write_document(folder / DESCRIPTOR_FILE, draft)
     return notes
+
+
+def _nnunet_description(cases: Path) -> dict[str, Any]:
+    """The dataset.json of nnU-Net, or of its first version and the Medical Segmentation Decathlon. Otherwise empty."""
+    described = read_data(cases / DESCRIPTOR_FILE) if (cases / DESCRIPTOR_FILE).is_file() else None
+    if not isinstance(described, dict) or not isinstance(labels := described.get("labels"), dict):
+        return {}
+    channels = described.get("channel_names", described.get("modality"))
+    if not isinstance(channels, dict) or "registration_direction" in described:
+        return {}
+    try:
+        by_name = {name: int(key) for key, name in labels.items()} if all(map(str.isdecimal, labels)) else labels
+        ids = {str(name): [int(each) for each in np.ravel(value)] for name, value in by_name.items()}
+        return {"channels": [str(channels[key]) for key in sorted(channels, key=int)], "labels": ids}
+    except (TypeError, ValueError):
+        raise Refusal(f"{cases / DESCRIPTOR_FILE} must number its channels and labels, as nnU-Net asks.") from None
 
 
 def _items(folder: Path, depth: int = 0) -> Iterator[Path]:
@@ -82,21 +107,32 @@ def _items(folder: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def _is_series(folder: Path) -> bool:
-    def is_dicom(path: Path) -> bool:
-        with path.open("rb") as file:
-            return file.read(132).endswith(b"DICM")
+    """A folder of radiographs, one for each case, is none."""
+    import pydicom
 
-    return sum(map(is_dicom, [path for path in folder.iterdir() if path.is_file()][:5])) > 1
+    from fidopt.imaging.dicom import is_dicom
+
+    files = filter(is_dicom, [path for path in sorted(folder.iterdir()) if path.is_file()][:9])
+    headers = (pydicom.dcmread(file, force=True, stop_before_pixels=True) for file in files)
+    return max(Counter(header.get("SeriesInstanceUID") for header in headers).values(), default=0) > 1
 
 
 def _patterns(cases: Path) -> list[str]:
     """The paths, with `{case}` for the part that varies, that at least half of the cases have."""
     if not cases.is_dir():
         raise Refusal(f"{cases} is not a folder. Give the folder of the cases to --from.")
-    paths = [path.relative_to(cases).as_posix() for path in _items(cases)]
+    paths = [_ENDING.sub(lambda found: found[0].lower(), path.relative_to(cases).as_posix()) for path in _items(cases)]
+    # nnU-Net's and Learn2Reg's folders of test images have no labels beside them.
+    paths = [path for path in paths if re.match(r"\w+Tr/", path)] or paths
     by_folder = [(path.partition("/")[0], path) for path in paths if "/" in path]
     numbered = [(found[1], path) for path in paths if (found := re.search(r"([^/]*?\d+)[^/]*$", path))]
-    stems = [(re.sub(r"(_0000)?(\.ome|\.nii|\.mrk)?\.\w+$", "", Path(path).name), path) for path in paths]
+    names = {path: _ENDING.sub("", Path(path).name) for path in paths}
+    known = set(names.values())
+    # nnU-Net numbers the channels of the case whose label map has the bare name.
+    stems = [
+        (name[:-5] if re.search(r"_0\d{3}$", name) and name[:-5] in known else name, path)
+        for path, name in names.items()
+    ]
     # Files of one name in several folders are either one case's roles or one role's cases: the folders' names tell.
     folders_are_roles = all(re.match(_ROLE_FOLDERS, folder.lower()) for folder, _ in by_folder)
     if not folders_are_roles and len(counts := _shared(by_folder)) > 1 and not _shared(stems).total() > counts.total():
@@ -161,50 +197,112 @@ def _layout(patterns: list[str], task: Task) -> dict[str, str]:
     return {role: layout[role] for role in Layout.model_fields if role in layout}
 
 
-def _channels(patterns: list[str]) -> dict[str, str]:
-    """Each MR contrast's file in the usual order, where the images are several and all name one."""
+def _channels(patterns: list[str], described: dict[str, Any]) -> dict[str, str]:
+    """Each channel's file, in order, where the images are numbered as nnU-Net's or named by their contrasts."""
     images = [pattern for pattern in patterns if _kind(pattern) == "image"]
+    if numbered := [pattern for pattern in images if _NUMBERED_CHANNEL.search(pattern)]:
+        return dict(zip(_channel_names(described, len(numbered)), numbered, strict=True))
+    said = Counter(_said(image, _CHANNEL_WORDS) for image in images)
     named = {_said(image, _CHANNEL_WORDS): image for image in images}
-    known = {channel: named[channel] for channel in get_args(Channel) if channel in named}
-    return known if len(known) == len(images) > 1 else {}
+    return {channel: named[channel] for channel in _CHANNEL_ORDER if said[channel] == 1}
 
 
-def _look_at_images(draft: dict[str, Any], layout: dict[str, str], cases: Path, ids: list[str]) -> Iterator[str]:
-    """Completes the draft, and gives its notes."""
-    roles = [role for role in ("fixed", "moving", "image", "target") if role in layout]
-    paths = [cases / layout[role].replace(CASE, ids[0]) for role in roles]
-    dimension, images = _read_any(paths)
+def _channel_names(described: dict[str, Any], count: int) -> list[str]:
+    """nnU-Net's names, as ours where they mean the same. It also names a channel by how it is normalised."""
+    given = described["channels"] if len(described.get("channels", ())) == count else ["channel"] * count
+    words = ["_".join(re.findall(r"\w+", name.lower()))[:40] or "channel" for name in given]
+    ours = [_said(word.replace("_", ""), _CHANNEL_WORDS) or word for word in words]
+    names = ours if len(set(ours)) == count else words
+    return [name if names.count(name) == 1 else f"{name}_{number}" for number, name in enumerate(names)]
+
+
+def _look_at_images(
+    draft: dict[str, Any], cases: Path, case_id: str, patterns: list[str], described: dict[str, Any]
+) -> Iterator[str]:
+    """Completes the draft from one case, and gives its notes."""
+    layout = draft["source"]["layout"]
+    roles = [role for role in _IMAGE_ROLES if role in layout]
+    channels = _channels(patterns, described) if roles == ["image"] else {}
+    files = list(channels.values()) if len(channels) > 1 else [layout[role] for role in roles]
+    dimension, images = _read_any([find_file(cases, file, case_id) for file in files])
+    on_one_grid = all(_is_on(image, images[0]) for image in images)
+    if len(channels) > 1 and on_one_grid:
+        draft["channels"], layout["image"] = list(channels), files
+    elif len(channels) > 1:
+        layout["image"] = files[0]
+        yield "The images of a case are on different grids, so they cannot be its channels. Resample them to use all."
+    elif roles == ["image"] and images[0].components > 1 and images[0].components_are != "colours":
+        draft["channels"] = _channel_names(described, images[0].components)
     if dimension == 2:
-        draft |= {"dimension": 2, "unit": "px" if paths[0].name.lower().endswith(PICTURES) else "mm"}
+        unit = "px" if images[0].no_spacing else "µm" if min(images[0].grid.spacing) < 0.005 else "mm"
+        draft |= {"dimension": 2, "unit": unit}
+    elif images[0].no_spacing:
+        yield f'The first image: {images[0].no_spacing} Give it as "source.spacing", x first.'
+    called = [" ".join(described.get("channels", ())[:1])] * len(roles)
     draft["modalities"] = [
-        _said(layout[r], _MODALITY_WORDS) or _modality(i) for r, i in zip(roles, images, strict=True)
+        _said(f"{name} {file}", _MODALITY_WORDS) or _modality(image)
+        for name, file, image in zip(called, files, images, strict=False)
     ]
     yield f'"modalities" is a guess: {", ".join(draft["modalities"])}.'
-    if "target" in layout:
-        try:
-            check_same_grid(images[1].grid, images[0].grid)
-        except Refusal:
-            draft["resample"] = "target"
-            yield 'The target is on another grid, so it is resampled. If the two are not aligned, add an "alignment".'
-    found: set[int] = set()
-    for path in (cases / layout[r].replace(CASE, case) for r in layout if r.endswith("labels") for case in ids):
-        # The build reports the files that cannot be read, all at once.
-        with suppress(Refusal):
-            found |= {int(label) for label in label_ids(read_provided(path, dimension, labels=True)) if label >= 1}
-    if found:
-        draft["truth"] = {"labels": {str(label): f"label_{label}" for label in sorted(found)}}
-        yield 'Name the structures in "truth.labels": methods\' outputs are matched to them by name.'
+    if "target" in layout and not on_one_grid:
+        draft["resample"] = "target"
+        yield 'The target is on another grid, so it is resampled. If the two are not aligned, add an "alignment".'
     if "fixed" in layout:
         yield 'The pairs are taken as they lie. To align them first, add "aligned": false and an "alignment".'
     if "fixed_landmarks" in layout:
-        yield 'Landmarks are read as LPS millimetres. For others, set "source.landmarks" to "ras" or "voxel".'
+        yield 'Landmarks are LPS millimetres unless their file says otherwise. For others, set "source.landmarks".'
 
 
-def _read_any(paths: list[Path]) -> tuple[int, list[Volume]]:
+def _look_at_labels(draft: dict[str, Any], cases: Path, ids: list[str], described: dict[str, Any]) -> Iterator[str]:
+    layout = draft["source"]["layout"]
+    if described and "labels" in layout:
+        draft["truth"] = _nnunet_truth(described["labels"], regions_allowed=draft["task"] == Task.SEGMENTATION)
+        yield f"""{" and ".join(f'"truth.{key}"' for key in draft["truth"])}: as in nnU-Net's {DESCRIPTOR_FILE}."""
+        return
+    found: set[int] = set()
+    named: dict[str, tuple[str, int]] = {}
+    for pattern, case in ((layout[role], case) for role in layout if role.endswith("labels") for case in ids):
+        # The build reports the files that cannot be read, all at once.
+        with suppress(Refusal):
+            labels = read_provided(find_file(cases, pattern, case), draft.get("dimension", 3), labels=True)
+            if labels.segments:
+                named = {plain_name(each.name): (each.name, each.value) for each in labels.segments} | named
+            else:
+                found.update(label_ids(with_ids_of(with_whole_values(labels), {})))
+    names = {label: f"label_{label}" for label in found}
+    # Files that name their segments may number them differently from case to case.
+    for name, label in named.values():
+        names[max(names) + 1 if label in names and names[label] != f"label_{label}" else label] = name
+    if names:
+        draft["truth"] = {"labels": {str(label): names[label] for label in sorted(names)}}
+        yield 'Name the structures in "truth.labels": methods\' outputs are matched to them by name.'
+
+
+def _nnunet_truth(labels: dict[str, list[int]], regions_allowed: bool) -> dict[str, Any]:
+    """Once one name stands for several ids, nnU-Net takes every name as a region."""
+    ignored = labels.get("ignore", [])
+    scored = {name: [each for each in ids if each] for name, ids in labels.items() if any(ids) and name != "ignore"}
+    if regions_allowed and any(len(ids) > 1 for ids in scored.values()):
+        truth: dict[str, Any] = {"regions": scored}
+    else:
+        truth = {"labels": {str(ids[0]): name for name, ids in scored.items() if len(ids) == 1}}
+    return truth | ({"ignore_labels": ignored} if ignored else {})
+
+
+def _is_on(image: Volume, other: Volume) -> bool:
+    try:
+        check_same_grid(image.grid, other.grid)
+    except Refusal:
+        return False
+    return True
+
+
+def _read_any(paths: list[Path]) -> tuple[int, list[Provided]]:
+    """In the fewest dimensions, and only then with a further axis as channels."""
     refusals = []
-    for dimension in (2, 3):
+    for channels, dimension in ((False, 2), (False, 3), (True, 2), (True, 3)):
         try:
-            return dimension, [read_provided(path, dimension, channels=True, lazy=True) for path in paths]
+            return dimension, [read_provided(path, dimension, channels=channels, lazy=True) for path in paths]
         except Refusal as refusal:
             refusals.append(refusal)
     raise Refusal(f"{' or '.join(map(str, paths))}: {refusals[-1]}")

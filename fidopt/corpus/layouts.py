@@ -43,8 +43,9 @@ def find_case_ids(descriptor: Descriptor, root: Path) -> list[str]:
     for pattern in sorted(own, key=lambda pattern: "*" in pattern):
         known = found if "*" in pattern else ()
         claimed = {path for case in known for path in _matching(root, pattern.replace(CASE, case))}
-        first, *rest = (re.escape(part).replace(r"\*", "[^/]*") for part in pattern.split(CASE))
-        expression = re.compile(f"{first}(?P<case>[^/]+?){'(?P=case)'.join(rest)}")
+        stem, ending = _split_ending(pattern)
+        first, *rest = (re.escape(part).replace(r"\*", "[^/]*") for part in stem.split(CASE))
+        expression = re.compile(f"{first}(?P<case>[^/]+?){'(?P=case)'.join(rest)}(?i:{re.escape(ending)})")
         unclaimed = set(_matching(root, pattern.replace(CASE, "*"))) - claimed
         found |= {match["case"] for match in map(expression.fullmatch, unclaimed) if match}
     return sorted(found - _of_other_roles(descriptor, found))
@@ -68,7 +69,7 @@ def _of_other_roles(descriptor: Descriptor, ids: set[str]) -> set[str]:
 
 def find_file(root: Path, pattern: str, case_id: str) -> Path:
     wanted = pattern.replace(CASE, case_id)
-    found = _matching(root, wanted) if "*" in pattern else [wanted] * (root / wanted).exists()
+    found = [wanted] if "*" not in pattern and (root / wanted).exists() else _matching(root, wanted)
     if len(found) > 1:
         raise Refusal(
             f"{root / wanted} matches {len(found)} files: {', '.join(found[:4])}. Narrow the layout's pattern."
@@ -114,7 +115,7 @@ def _some(ids: list[str], dataset: Described, source: Path) -> list[str]:
         example = next(iter(patterns_of(dataset.descriptor).values()))[0]
         raise Refusal(
             f"No case in {source} fits the layout of {dataset.name}, which expects files such as {example}. "
-            f"Give the folder that holds them, or mend the layout.{_about(dataset)}"
+            f"Give the folder that holds them, or fix the layout.{_about(dataset)}"
         )
     return ids
 
@@ -125,7 +126,15 @@ def _about(dataset: Described) -> str:
 
 
 def _matching(root: Path, pattern: str) -> list[str]:
-    """`*` is the only wildcard: brackets and question marks are common in file names."""
-    escaped = "*".join(map(glob.escape, pattern.split("*")))
+    """`*` is the only wildcard, since names often hold brackets. The ending may be in either letter case."""
+    stem, ending = _split_ending(pattern)
+    escaped = "*".join(map(glob.escape, stem.split("*"))) + "".join(
+        f"[{each.lower()}{each.upper()}]" for each in ending
+    )
     paths = (Path(path) for path in glob.glob(escaped, root_dir=root))  # noqa: PTH207 (it gives relative paths)
     return sorted(path.as_posix() for path in paths if "__MACOSX" not in path.parts)
+
+
+def _split_ending(pattern: str) -> tuple[str, str]:
+    stem = re.sub(r"(\.[a-z][a-z0-9]{1,3}){1,2}$", "", pattern, flags=re.IGNORECASE)
+    return stem, pattern[len(stem) :]

@@ -23,9 +23,9 @@ from pydicom.pixels import apply_modality_lut, pixel_array
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
-from fidopt.imaging.declared import Provided, ReadOptions, Segment, positive, unplaced_grid
-from fidopt.imaging.geometry import CORNER_TOLERANCE, Grid
-from fidopt.imaging.label_maps import add_segment
+from fidopt.imaging.declared import Provided, ReadOptions, positive
+from fidopt.imaging.geometry import Grid, check_slices
+from fidopt.imaging.label_maps import from_slices, lattice_of
 
 _DAMAGE = (
     InvalidDicomError, BytesLengthException, struct.error, EOFError, AttributeError, LookupError, ValueError, TypeError,
@@ -370,14 +370,7 @@ def _regular_step(frames: list[_Frame], origins: NDArray[np.float64], grid: Grid
             "Keep the slices of one volume, or convert it with dcm2niix and name the volumes as channels."
         )
     spacing = (*np.nan_to_num(grid.spacing[:2], nan=1).tolist(), float(gaps.mean()))
-    off = np.abs(replace(grid, spacing=spacing).to_index(origins) - np.outer(range(len(frames)), [0, 0, 1])).max(axis=0)
-    if off[2] > CORNER_TOLERANCE:
-        raise Refusal(
-            f"Its slices are uneven, from {gaps.min():.4g} to {gaps.max():.4g} mm apart. "
-            "Add the missing ones, or resample it onto a regular grid."
-        )
-    if off[:2].max() > CORNER_TOLERANCE:
-        raise Refusal("Its slices are sheared, as a tilted gantry leaves them. Resample it onto a rectangular grid.")
+    check_slices(replace(grid, spacing=spacing), origins)
     return spacing[2]
 
 
@@ -395,27 +388,12 @@ def _segmentation(frames: list[_Frame], options: ReadOptions) -> Provided:
     if not options.labels:
         raise Refusal("It is a DICOM segmentation, where an image is expected. Name the series that it was drawn on.")
     _check_alike(frames)
-    axes, origins = first.axes, np.array([frame.position for frame in frames], float)
-    depths = origins @ axes[:, 2] - (origins @ axes[:, 2]).min()
-    if options.onto and options.onto.dimension == 3:
-        step = float(np.abs(axes[:, 2] @ options.onto.index_to_world).max())
-    else:
-        step = float(min(np.diff(np.unique(depths.round(3))), default=1))
-    slices = np.rint(depths / step).astype(int)
-    grid = unplaced_grid((int(slices.max()) + 1, *first.pixels.shape), (*first.spacing, step))
-    grid = replace(grid, origin=tuple(origins[depths.argmin()].tolist()), direction=tuple(axes.ravel().tolist()))
-    if not np.abs(grid.to_index(origins) - np.outer(slices, [0, 0, 1])).max() <= CORNER_TOLERANCE:
-        raise Refusal("Its frames do not lie on the slices of its image. Name the series that it was drawn on.")
     names = {each.SegmentNumber: str(each.get("SegmentLabel", "")) for each in first.tag("SegmentSequence")}
-    layers, segments = [np.zeros(grid.shape, np.min_scalar_type(max(names)))], []
-    shown = [frame.tag("ReferencedSegmentNumber") for frame in frames]
-    if first.tag("SegmentationType") == "LABELMAP":
-        layers[0][slices] = [frame.pixels for frame in frames]
-    for number, name in sorted(names.items()):
-        own = [(slices[row], frames[row].pixels) for row, each in enumerate(shown) if each == number]
-        if any(not np.isin(pixels, (0, first.tag("MaximumFractionalValue") or 1)).all() for _, pixels in own):
+    drawn = [(frame.tag("ReferencedSegmentNumber"), frame.pixels) for frame in frames]
+    if first.tag("SegmentationType") == "FRACTIONAL":
+        whole = first.tag("MaximumFractionalValue") or 1
+        if not all(np.isin(pixels, (0, whole)).all() for _, pixels in drawn):
             raise Refusal("It is a fractional segmentation, which holds probabilities. Export a binary one.")
-        layer = add_segment(layers, number, [(at, pixels > 0) for at, pixels in own])
-        segments.append(Segment(name, number, layer))
-    voxels = np.stack(layers, axis=-1) if len(layers) > 1 else layers[0]
-    return Provided(voxels, grid, metres=1e-3, cropped=True, segments=tuple(each for each in segments if each.value))
+    plane = Grid((*first.pixels.shape[::-1], 1), (*first.spacing, 1.0), (0.0,) * 3, tuple(first.axes.ravel().tolist()))
+    grid, slices = lattice_of(plane, np.array([frame.position for frame in frames], float), options.onto)
+    return replace(from_slices(grid, slices, drawn, names), metres=1e-3)

@@ -197,6 +197,19 @@ def check_covers(found: Grid, image: Grid) -> None:
         raise Refusal(f"It does not cover the image, which reaches {short.max():.3g} of its voxels beyond it.")
 
 
+def check_slices(grid: Grid, origins: NDArray[np.float64]) -> None:
+    """Refuses slices, given in order by where each starts, that do not lie where the grid has them."""
+    off = np.abs(grid.to_index(origins) - np.outer(range(len(origins)), [0, 0, 1])).max(axis=0)
+    if off[2] > CORNER_TOLERANCE:
+        gaps = np.diff(origins @ grid.axes[:, 2])
+        raise Refusal(
+            f"Its slices are uneven, from {gaps.min():.4g} to {gaps.max():.4g} mm apart. "
+            "Add the missing ones, or resample it onto a regular grid."
+        )
+    if off[:2].max() > CORNER_TOLERANCE:
+        raise Refusal("Its slices are sheared, as a tilted gantry leaves them. Resample it onto a rectangular grid.")
+
+
 def reorder_onto(volume: Volume, grid: Grid) -> Volume:
     """The volume on exactly this grid, its axes flipped and swapped as needed. Any other difference is refused."""
     check_same_grid(volume.grid, grid)

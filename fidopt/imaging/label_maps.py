@@ -12,7 +12,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.text import several
 from fidopt.imaging.chunks import LazyVoxels, blocks, mapped
 from fidopt.imaging.declared import Provided, Segment, plain_name
-from fidopt.imaging.geometry import Grid, Volume, check_same_grid, reorder_along
+from fidopt.imaging.geometry import CORNER_TOLERANCE, Grid, Volume, check_same_grid, reorder_along
 
 LARGEST_ID = 2**32 - 1
 MOST_IDS = 2**15 - 1
@@ -151,14 +151,44 @@ def with_declared_names(names: Mapping[int, str], declared: Mapping[int, str]) -
     return {**(declared if shared else {}), **names}
 
 
-def add_segment(layers: list[NDArray[Any]], value: int, masks: Sequence[tuple[int, NDArray[np.bool_]]]) -> int:
-    """Draws a segment, given slice by slice, into the first layer that has room for it, and returns that layer."""
-    free = (number for number, layer in enumerate(layers) if not any(layer[at][mask].any() for at, mask in masks))
-    if (chosen := next(free, len(layers))) == len(layers):
-        layers.append(np.zeros_like(layers[0]))
-    for at, mask in masks:
-        layers[chosen][at][mask] = value
-    return chosen
+def lattice_of(plane: Grid, origins: NDArray[np.float64], image: Grid | None) -> tuple[Grid, list[int]]:
+    """The smallest grid that holds slices like `plane` at these places, some perhaps missing, and each one's index."""
+    normal = plane.axes[:, 2]
+    depths = origins @ normal - (origins @ normal).min()
+    if image and image.dimension == 3:
+        step = float(np.abs(normal @ image.index_to_world).max())
+    else:
+        step = float(min(np.diff(np.unique(depths.round(3))), default=1))
+    slices = np.rint(depths / step).astype(int)
+    origin = tuple(origins[depths.argmin()].tolist())
+    grid = Grid((*plane.size[:2], int(slices.max()) + 1), (*plane.spacing[:2], step), origin, plane.direction)
+    if not np.abs(grid.to_index(origins) - np.outer(slices, [0, 0, 1])).max() <= CORNER_TOLERANCE:
+        raise Refusal("Its frames do not lie on the slices of its image. Name the series that it was drawn on.")
+    return grid, slices.tolist()
+
+
+def from_slices(
+    grid: Grid, slices: Sequence[int], drawn: Sequence[tuple[int | None, NDArray[Any]]], names: Mapping[int, str]
+) -> Provided:
+    """Each slice is the mask of one numbered segment or, without a number, holds ids. Overlaps go to further layers."""
+    layers = [np.zeros(grid.shape, np.min_scalar_type(max(names)))]
+    masks: dict[int, list[tuple[int, NDArray[Any]]]] = {number: [] for number in sorted(names) if number}
+    for at, (number, pixels) in zip(slices, drawn, strict=True):
+        if number is None:
+            layers[0][at] = pixels
+        else:
+            masks[number].append((at, pixels))
+    segments = []
+    for number, own in masks.items():
+        free = (n for n, layer in enumerate(layers) if not any(layer[at][mask > 0].any() for at, mask in own))
+        if (chosen := next(free, len(layers))) == len(layers):
+            layers.append(np.zeros_like(layers[0]))
+        for at, mask in own:
+            layers[chosen][at][mask > 0] = number
+        segments.append(Segment(names[number], number, chosen))
+    return Provided(
+        np.stack(layers, axis=-1) if layers[1:] else layers[0], grid, cropped=True, segments=tuple(segments)
+    )
 
 
 def padded_onto(labels: Volume, grid: Grid) -> Volume:

@@ -27,7 +27,7 @@ _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 
 _PRINTED_DOTS_PER_INCH = (2.54, 25.4, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)
 _RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "um"}
 _SIDE_IMAGES = re.compile("label|macro|thumb|overview|preview", re.IGNORECASE)
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
+_WHITE_IS_ZERO, _PALETTE, _YCBCR = 0, 3, 6
 _JPEG_COMPRESSIONS = (6, 7, 34892)
 _LOSSY = "JPEG invents values along the edges of a mask or a label map. Save it as PNG."
 _DAMAGE = (
@@ -39,7 +39,10 @@ _DAMAGE = (
 def picture_format(path: Path) -> str | None:
     """By its first bytes, since a JPEG is often named .png."""
     with path.open("rb") as file:
-        start = file.read(16)
+        start = file.read(132)
+    # DICOM's preamble may hold anything, and often holds the start of a TIFF.
+    if start[128:] == b"DICM":
+        return None
     return next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL)), None)
 
 
@@ -143,10 +146,12 @@ def _read_series(tiff: Any, path: Path, options: ReadOptions) -> Provided:
     options.check_size(page.chunks if math.prod(page.chunks) > 1 << 24 else ())
     if options.labels and page.compression in _JPEG_COMPRESSIONS:
         raise Refusal(_LOSSY)
-    decoded_as_rgb = page.photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS
-    if page.photometric > _PALETTE and not decoded_as_rgb:
-        return _read_other_colours(path, main)
-    values = main.asarray(out="memmap" if options.lazy else None).reshape(main.get_shape(False))
+    if page.photometric > _PALETTE and (colours := _as_rgb_by_itk(path, tiff, main)) is not None:
+        values, axes = colours, "YXS"
+    elif page.photometric > _PALETTE and not (page.photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS):
+        raise Refusal(f"Its colours are {page.photometric.name}. Save it in RGB or in grey.")
+    else:
+        values = main.asarray(out="memmap" if options.lazy else None).reshape(main.get_shape(False))
     if others:
         values, axes = np.stack([values, *(each.asarray().reshape(values.shape) for each in others)]), "I" + axes
     voxels, space, components_are = _arranged(values, axes, options)
@@ -173,13 +178,16 @@ def _read_series(tiff: Any, path: Path, options: ReadOptions) -> Provided:
     return replace(found, voxels=page.colormap.T[voxels], components_are="colours")
 
 
-def _read_other_colours(path: Path, series: Any) -> Provided:
+def _as_rgb_by_itk(path: Path, tiff: Any, series: Any) -> NDArray[Any] | None:
+    """One upright picture in YCbCr, CMYK or Lab. Decoders round colours differently, and checksums are of ITK's."""
     from fidopt.imaging.itk import read_with_itk
 
-    if series.dtype != np.uint8 or len(series.pages) > 1:
-        raise Refusal(f"Its colours are {series.keyframe.photometric.name}. Save it in RGB or in grey.")
-    volume = read_with_itk(path, "TIFF")
-    return Provided(volume.voxels, unplaced_grid(volume.grid.shape), components_are="colours")
+    page = series.keyframe
+    alone = len(series.pages) == 1 and all(other.is_reduced for other in tiff.pages[1:])
+    if not alone or page.dtype != np.uint8 or page.size > 1 << 30 or page.tags.valueof(_ORIENTATION, 1) != 1:
+        return None
+    colours = read_with_itk(path, "TIFF").read()
+    return colours if colours.shape[:-1] == (page.imagelength, page.imagewidth) else None
 
 
 def _arranged(values: NDArray[Any], axes: str, options: ReadOptions) -> tuple[NDArray[Any], int, str]:

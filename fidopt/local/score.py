@@ -7,11 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fidopt.contracts.acceptance import ZFP_FIELD
-from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.licences import method_standing, why_unranked
 from fidopt.contracts.locations import cache_folder
 from fidopt.contracts.methods import NAME_PATTERN
@@ -24,11 +20,10 @@ from fidopt.local.results import SUBMITTED, Result, rows_path, write_result
 from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import scratch_folder
-from fidopt.pipeline.predictions import prediction_outputs
+from fidopt.pipeline.predictions import needs_accepting, prediction_outputs
 from fidopt.pipeline.score import built_in_scores
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
-from fidopt.tasks import task_of
 
 
 def export(dataset: BuiltDataset, folder: Path, only: Sequence[str] | None = None) -> Cases:
@@ -82,9 +77,8 @@ def score_predictions(
     with scratch_folder() as scratch:
         cases = export(dataset, scratch / "truth")
         outputs = prediction_outputs(source, cases, scratch / "predictions", voxels=voxels)
-        _add_missing_terminology(cases, outputs, scratch)
         sandbox, outcomes = choose_sandbox(), dict[str, Outcome]()
-        if voxels or any((output / ZFP_FIELD).exists() for output in outputs.values()):
+        if voxels or needs_accepting(outputs):
             accepted = accept_outputs(sandbox, cases, outputs, scratch / "acceptance", voxels=voxels)
             outputs = {case_id: item for case_id, item in accepted.items() if isinstance(item, Path)}
             outcomes = {
@@ -92,15 +86,6 @@ def score_predictions(
             }
         path = rows_path(SUBMITTED, name, dataset.name)
         return score_and_record(sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, progress)
-
-
-def _add_missing_terminology(cases: Cases, outputs: Mapping[str, Path], scratch: Path) -> None:
-    """Label maps that come without a terminology use the dataset's ids."""
-    if task_of(cases.evaluation.task).writes_terminology:
-        write_document(scratch / TERMINOLOGY_FILE, cases.evaluation.labels)
-        for output in outputs.values():
-            if not (output / TERMINOLOGY_FILE).exists():
-                link_or_copy(scratch / TERMINOLOGY_FILE, output / TERMINOLOGY_FILE)
 
 
 def _why_unranked(name: str, licence: str | None) -> str | None:

@@ -1,11 +1,13 @@
 """Predictions computed elsewhere for a built-in task: a file or a table's row for each case, paired by name."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
-from fidopt.contracts.acceptance import ZFP_FIELD
+from fidopt.contracts.acceptance import NNUNET_FILE, OTHER_ENDINGS
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter, link_or_copy
@@ -20,8 +22,15 @@ from fidopt.tasks import task_of
 from fidopt.tasks.base import write_outputs
 
 _NAME = re.compile(
-    r"(.+?)(\.nii\.gz|\.nii|\.npz|\.npy|\.mha|\.mhd|\.nrrd|\.tiff?|\.gz|(?:\.zfp|\.ome)?\.zarr)", re.IGNORECASE
+    r"(.+?)(?:\.seg(?=\.nrrd)|\.ome(?=\.tif))?"
+    r"(\.nii\.gz|\.nii|\.np[yz]|\.mh[ad]|\.nrrd|\.nhdr|\.hdr|\.dcm|\.tiff?|\.png|\.bmp|\.gif|\.jpe?g|\.gz"
+    r"|(?:\.zfp|\.ome)?\.zarr)",
+    re.IGNORECASE,
 )
+# MONAI adds a word to the name of the image, which in nnU-Net's layout ends with the number of its channel.
+_ADDED_WORDS = re.compile(r"[_-](seg|segmentation|trans|pred|prediction|out|output)$", re.IGNORECASE)
+_NIFTI = (".nii.gz", ".nii")
+_PICTURES = (".png", ".bmp", ".gif", ".jpg", ".jpeg")
 _LEARN2REG_NAME = re.compile(r"disp(_\d+_\d+){1,2}", re.IGNORECASE)
 _ZFP_SUFFIX = ".zfp.zarr"
 _TABLE_ENDINGS = (".csv", ".tsv")
@@ -45,17 +54,16 @@ def prediction_outputs(
         return {each: write_outputs(by_name[names[each]], folder / str(number)) for number, each in enumerate(names)}
     found = find_predictions(source, list(names.values()), task, voxels)
     files = {case_id: found[name] for case_id, name in names.items()}
-    return _lay_out(files, task, find_terminology(found), folder)
+    return _lay_out(files, task, find_terminology(found, source), folder)
 
 
 def read_prediction_table(
     source: Path, case_ids: Sequence[str], task: Task, voxels: bool, columns: Sequence[str] = ()
 ) -> tuple[Table, dict[str, Row]]:
     """The table that `source` is or holds, and each case's row. A case without one gets an empty row, and so fails."""
-    folder = source.parent if source.is_file() else _unwrap(source) if source.is_dir() else None
-    if folder is None:
+    if not source.exists():
         raise Refusal(f"{source} does not exist. Give a CSV file with a row for each case.")
-    names = [source.name] if source.is_file() else [each.name for each in visible_entries(folder) if each.is_file()]
+    folder, names = (source.parent, [source.name]) if source.is_file() else (source, _paths_in(source))
     table = read_table(folder / _table_among(names, task, voxels, str(source)), columns)
     if table.case_column in case_ids:
         raise Refusal(f'{table.path} has no header. Add a first row that names the columns, beginning with "case".')
@@ -76,6 +84,8 @@ def read_prediction_table(
 def _table_among(names: Sequence[str], task: Task, voxels: bool, where: str) -> str:
     _check_voxels(task, voxels)
     tables = [name for name in names if name.casefold().endswith(_TABLE_ENDINGS) and not is_litter(name)]
+    depth = min((name.count("/") for name in tables), default=0)
+    tables = [name for name in tables if name.count("/") == depth]
     if len(tables) != 1:
         found = f"has {several(tables)}" if tables else f"is no CSV file and holds none ({several(names) or 'empty'})"
         raise Refusal(f"The predictions of a {task} are one CSV file with a row for each case. {where} {found}.")
@@ -89,79 +99,132 @@ def _check_voxels(task: Task, voxels: bool) -> None:
 
 def find_predictions(folder: Path, case_ids: Sequence[str], task: Task, voxels: bool = False) -> dict[str, Path]:
     """Each case's file. Missing, extra, doubled and misnamed ones are refused together."""
-    folder = _unwrap(folder)
-    entries = [entry for entry in visible_entries(folder) if entry.is_file() or entry.suffix.casefold() == ".zarr"]
-    names = pair_predictions([entry.name for entry in entries], case_ids, task, voxels, str(folder))
-    return {case_id: folder / name for case_id, name in names.items()}
+    if not folder.is_dir():
+        raise Refusal(f"{folder} is not a folder. Give the folder that holds one <case>.nii.gz for each case.")
+    paths = pair_predictions(_paths_in(folder), case_ids, task, voxels, str(folder))
+    return {case_id: folder / path for case_id, path in paths.items()}
+
+
+def _paths_in(folder: Path) -> list[str]:
+    """Of its files and stores, at any depth."""
+    paths = []
+    for parent, folders, files in os.walk(folder):
+        stores = [name for name in folders if name.casefold().endswith(".zarr")]
+        folders[:] = [name for name in folders if name not in stores and not is_litter(name)]
+        plain = [name for name in files if Path(parent, name).is_file() and not is_litter(name)]
+        paths += [Path(parent, name).relative_to(folder).as_posix() for name in (*plain, *stores)]
+    return sorted(paths)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    path: str
+    stem: str
+    ending: str
+    case_id: str | None
+    by_learn2reg_name: bool
+
+    @property
+    def depth(self) -> int:
+        return self.path.count("/")
 
 
 def pair_predictions(
-    names: Sequence[str], case_ids: Sequence[str], task: Task, voxels: bool, where: str
+    paths: Sequence[str], case_ids: Sequence[str], task: Task, voxels: bool, where: str
 ) -> dict[str, str]:
-    """`find_predictions` on the names alone. Those that are no images are ignored."""
+    """`find_predictions` on the files' paths alone."""
     if task_of(task).predictions_in_table:
-        return dict.fromkeys(case_ids, _table_among(names, task, voxels, where))
+        return dict.fromkeys(case_ids, _table_among(paths, task, voxels, where))
     _check_voxels(task, voxels)
-    cases = _CaseNames(case_ids)
     found: dict[str, list[str]] = defaultdict(list)
     problems, strangers = [], []
-    for name, stem, suffix in _split_names(names):
-        if (case_id := cases.case_of(stem)) is None:
-            strangers.append((name, stem))
+    for file in _candidates(paths, _CaseNames(case_ids), voxels):
+        if file.case_id is None:
+            strangers.append(file)
             continue
-        found[case_id].append(name)
-        if problem := _wrong_form(suffix, cases.case_of(stem, learn2reg=False) is None, task, voxels):
-            problems.append(f"{name} {problem} {case_file_name(case_id)}.nii.gz.")
+        found[file.case_id].append(file.path)
+        if problem := _wrong_form(file, task, voxels):
+            problems.append(f"{file.path} {problem} {case_file_name(file.case_id)}.nii.gz.")
     missing = [case_file_name(case_id) for case_id in case_ids if case_id not in found]
-    problems += [f"{' and '.join(doubled)} are one case. Keep one." for doubled in found.values() if doubled[1:]]
-    for number, (name, stem) in enumerate(strangers):
-        problems.append(f"{name} names no case.{suggest(stem, missing) if number < _MOST_SUGGESTIONS else ''}")
+    problems += [f"{_joined(doubled)} are one case. Keep one." for doubled in found.values() if doubled[1:]]
+    for number, file in enumerate(strangers):
+        nearest = suggest(file.stem, missing) if number < _MOST_SUGGESTIONS else ""
+        problems.append(f"{file.path} names no case.{nearest}")
     problems += [f"{name}.nii.gz is missing." for name in missing]
     if problems:
         raise Refusal.listing(f"{where} must hold one <case>.nii.gz for each of the {len(case_ids)} cases:", problems)
     return {case_id: found[case_id][0] for case_id in case_ids}
 
 
-def _split_names(names: Sequence[str]) -> list[tuple[str, str, str]]:
-    matches = filter(None, map(_NAME.fullmatch, sorted(names)))
-    return [(parts[0], parts[1], parts[2].casefold()) for parts in matches if not is_litter(parts[0])]
+def _joined(paths: Sequence[str]) -> str:
+    return " and ".join(paths) if len(paths) == 2 else several(paths)
 
 
-def _wrong_form(suffix: str, has_learn2reg_name: bool, task: Task, voxels: bool) -> str | None:
+def _candidates(paths: Sequence[str], cases: "_CaseNames", voxels: bool) -> list[_Candidate]:
+    """The images that are meant as predictions, without what tools leave beside and below them."""
+    files = []
+    for path in map(PurePosixPath, sorted({re.sub(r"(?i)(?<=\.zarr)/.*", "", path) for path in paths})):
+        if (name := _NAME.fullmatch(path.name)) and not is_litter(path):
+            stem, bare = name[1], _ADDED_WORDS.sub("", name[1])
+            spellings = [stem] if bare == stem else [stem, bare, bare.removesuffix("_0000")]
+            own = next(filter(None, (cases.case_of(each, learn2reg=False) for each in spellings)), None)
+            learn2reg = None if own else cases.case_of(stem)
+            case_id = own or learn2reg or cases.case_of(path.parent.name, learn2reg=False)
+            files.append(_Candidate(str(path), stem, name[2].casefold(), case_id, bool(learn2reg)))
+    # Pictures of the results, and nnU-Net's probabilities, count only where there is nothing better.
+    ranks = dict.fromkeys(_PICTURES, 1) | ({} if voxels else {".npz": 2, ".npy": 2})
+    best = min((ranks.get(file.ending, 0) for file in files if file.case_id), default=2)
+    chosen = [file for file in files if ranks.get(file.ending, 0) <= best]
+    served = {None, *(file.case_id for file in chosen)}
+    files = chosen + [file for file in files if file.case_id not in served]
+    depths = [file.depth for file in chosen if file.case_id]
+    depth = min(depths or [file.depth for file in files], default=0)
+    return [file for file in files if file.depth == depth]
+
+
+def _wrong_form(file: _Candidate, task: Task, voxels: bool) -> str | None:
     """The start of a sentence that ends with the right name."""
     is_field = task_of(task).writes_field
-    if is_field and not voxels and (suffix == ".npz" or has_learn2reg_name):
+    if is_field and not voxels and (file.ending == ".npz" or file.by_learn2reg_name):
         return "is in Learn2Reg's form. Add --voxels, or write it in millimetres as"
-    if has_learn2reg_name and not is_field:
+    if file.by_learn2reg_name and not is_field:
         return "is named as a field. Name it"
-    allowed = {".nii.gz", ".nii"} | ({".npz" if voxels else _ZFP_SUFFIX} if is_field else set())
-    return None if suffix in allowed else "is not a NIfTI file. Save it as"
+    others = ((".npz",) if voxels else (_ZFP_SUFFIX, ".mha", ".nrrd")) if is_field else OTHER_ENDINGS
+    return None if file.ending in (*_NIFTI, *others) else "is in a format that is not read here. Save it as"
 
 
-def find_terminology(files: Mapping[str, Path]) -> Path | None:
-    """The names of the ids in the label maps that `find_predictions` found."""
-    folder = next(iter(files.values())).parent
-    return next((file for file in visible_entries(folder) if file.name.casefold() == TERMINOLOGY_FILE), None)
+def ending_of(file: Path) -> str:
+    """Of a file that `find_predictions` found, in lower case."""
+    name = _NAME.fullmatch(file.name)
+    assert name
+    return name[2].casefold()
+
+
+def find_terminology(files: Mapping[str, Path], root: Path | None = None) -> Path | None:
+    """What names the ids of the label maps that were found under `root`: a terminology, or nnU-Net's description."""
+    shared = Path(os.path.commonpath([file.parent for file in files.values()]))
+    folders = [shared, *(folder for folder in shared.parents if root and folder.is_relative_to(root))]
+    beside = [file for folder in folders for file in visible_entries(folder) if file.is_file()]
+    return next(
+        (file for name in (TERMINOLOGY_FILE, NNUNET_FILE) for file in beside if file.name.casefold() == name), None
+    )
 
 
 def _lay_out(files: Mapping[str, Path], task: Task, terminology: Path | None, folder: Path) -> dict[str, Path]:
     name = task_of(task).outputs[0].relative_path
-    other_names = {".npz": "DVF.npz", ".zarr": ZFP_FIELD}
+    names = {ending: name.removesuffix(".nii.gz") + ending for ending in (*OTHER_ENDINGS, ".npz", _ZFP_SUFFIX)}
     outputs = {case_id: folder / str(number) for number, case_id in enumerate(files)}
     for case_id, file in files.items():
-        link_or_copy(file, outputs[case_id] / other_names.get(file.suffix.casefold(), name))
+        link_or_copy(file, outputs[case_id] / names.get(ending_of(file), name))
         if terminology and task_of(task).writes_terminology:
-            link_or_copy(terminology, outputs[case_id] / TERMINOLOGY_FILE)
+            link_or_copy(terminology, outputs[case_id] / terminology.name.casefold())
     return outputs
 
 
-def _unwrap(folder: Path) -> Path:
-    if not folder.is_dir():
-        raise Refusal(f"{folder} is not a folder. Give the folder that holds one <case>.nii.gz for each case.")
-    entries = visible_entries(folder)
-    is_wrapper = len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink()
-    is_wrapper = is_wrapper and entries[0].suffix.casefold() != ".zarr"
-    return _unwrap(entries[0]) if is_wrapper else folder
+def needs_accepting(outputs: Mapping[str, Path]) -> bool:
+    """Whether any is in a format that only `accept` reads."""
+    endings = (*OTHER_ENDINGS, _ZFP_SUFFIX)
+    return any(file.name.endswith(endings) for output in outputs.values() for file in output.iterdir())
 
 
 class _CaseNames:

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fidopt.contracts.errors import Refusal
+from fidopt.corpus.landmarks import paired
 from fidopt.imaging.landmarks import read_landmarks
-from fidopt.imaging.point_files import read_point_file
+from fidopt.imaging.point_files import PointFile, read_point_file
 
 POINTS = [[1.5, -2.25, 3], [4, 5.5, -6.125]]
 FCSV = "# Markups fiducial file version = 4.6\n# CoordinateSystem = {}\n# columns = id,x,y,z\n"
@@ -140,4 +141,123 @@ def test_landmarks_that_do_not_fit_are_refused(provider, moving, source, said):
 
 def test_points_named_in_another_order_are_paired_by_name(provider):
     build_pair(provider, "name,x,y,z\napex,46,61,79\nbase,47,62,80", "name,x,y,z\nbase,47,62,81\napex,46,61,78")
+    assert read_landmarks(provider.build().cases[0].files["moving_landmarks"])[:, 2].tolist() == [78, 81]
+
+
+def markups(points, **keys):
+    return json.dumps({"markups": [{"type": "Fiducial", "coordinateSystem": "LPS", "controlPoints": points} | keys]})
+
+
+MITK = """<?xml version="1.0"?><point_set_file><point_set><time_series>
+<point><id>0</id><x>46</x><y>61</y><z>79</z></point></time_series></point_set></point_set_file>"""
+
+
+@pytest.mark.parametrize(
+    ("text", "source"),
+    [
+        ("x (µm),y (µm),z (µm)\n46000,61000,79000", {}),
+        ("x (um),y (um),z (um)\n46000,61000,79000", {"landmark_scale": 0.001}),
+        ("x [cm] y [cm] z [cm]\n4.6 6.1 7.9", {}),
+        ("# units: cm\n4.6,6.1,7.9", {}),
+        ("x_px,y_px,z_px\n1,2,3", {}),
+        ("x,y,z\nvoxel,voxel,voxel\n1,2,3", {}),
+        ("x_ras,y_ras,z_ras\n-46,-61,79", {}),
+        ("# coordinate system: RAS\n-46,-61,79", {}),
+        ("index,axis-0,axis-1,axis-2\n0,3,2,1", {}),
+        ("slice,row,col\n3,2,1", {}),
+        (markups([{"position": [46000, 61000, 79000]}], coordinateUnits="um"), {}),
+        (markups([{"position": [-4.6, -6.1, 7.9]}], coordinateUnits=["cm", "UCUM", "x"], coordinateSystem="RAS"), {}),
+        ("# Fiducial List file a.fcsv\n# columns = label,x,y,z,sel,vis\nAC,-46,-61,79,1,1", {}),
+        ('MNI Tag Point File\nVolumes = 1;\n% one point\n\nPoints =\n -46 -61 79 0 -1 -1 "the apex";\n', {}),
+        (MITK, {}),
+    ],
+)
+def test_what_a_file_says_of_its_unit_and_axes_is_used(provider, text, source):
+    build_pair(provider, text, text, **source)
+    np.testing.assert_allclose(read_landmarks(provider.build().cases[0].files["fixed_landmarks"]), [[46, 61, 79]])
+
+
+@pytest.mark.parametrize(
+    ("text", "source", "said"),
+    [
+        ("x (mm),y (mm),z (mm)\n1,2,3", {"landmarks": "voxel"}, "unit of length"),
+        ("x (mm),y (mm),z (px)\n46,61,3", {}, "several units"),
+        ("MNI Tag Point File\nVolumes = 2;\nPoints =\n1 2 3 4 5 6;", {}, "two volumes"),
+        (markups([{"position": [46, 61, 79]}], type="ROI"), {}, "It holds ROI"),
+        (markups([{"positionStatus": "undefined"}]), {}, "no point that is placed"),
+    ],
+)
+def test_what_contradicts_itself_or_is_no_list_of_points_is_refused(provider, text, source, said):
+    build_pair(provider, text, text, **source)
+    assert said in provider.refusal()
+
+
+@pytest.mark.parametrize(
+    "moving",
+    [
+        markups([{"position": [0, 0, 0], "positionStatus": "undefined"}, {"position": [46, 61, 78]}]),
+        markups([{"position": "", "positionStatus": "missing"}, {"position": [46, 61, 78]}]),
+        markups([{"position": [47, 62, 80], "positionStatus": "preview"}, {"position": [46, 61, 78]}]),
+        "label,l,p,s,defined\na,0,0,0,0\nb,46,61,78,1",
+        "name,x,y,z,status\na,,,,skipped\nb,46,61,78,ok",
+        FCSV.format("LPS") + "1,0,0,0,0,0,0,1,1,1,0,a,,,0,0\n2,46,61,78,0,0,0,1,1,1,0,b,,,2,0",
+    ],
+)
+def test_a_point_that_is_not_placed_leaves_with_its_partner(provider, moving):
+    build_pair(provider, "name,x,y,z\na,47,62,80\nb,46,61,79", moving)
+    files = provider.build().cases[0].files
+    assert [read_landmarks(files[f"{side}_landmarks"]).tolist() for side in ("fixed", "moving")] == [
+        [[46, 61, 79]],
+        [[46, 61, 78]],
+    ]
+    assert "not placed were left out of both images (a)" in provider.warnings
+
+
+def pair_names(fixed, moving):
+    """For each fixed point the moving row that it gets, and the warnings."""
+    files = [PointFile(np.arange(len(names))[:, None] * [1.0, 1, 1], names=names) for names in (fixed, moving)]
+    _, points, warnings = paired(*files)
+    return points[:, 0].tolist(), " ".join(warnings)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "moving", "rows", "warned"),
+    [
+        (("AC", "PC", "Left eye"), ("left_eye", "pc", "ac"), [2, 1, 0], ""),
+        (("a", "A", "b"), ("b", "A", "a"), [2, 1, 0], ""),
+        (("apex_fixed", "base_fixed"), ("base_moving", "apex_moving"), [1, 0], ""),
+        (("F-1", "F-2"), ("F_1-1", "F_1-2"), [0, 1], ""),
+        (("0", "1", "2"), ("1", "2", "3"), [0, 1, 2], ""),
+        (("case7.tif", "case7.tif"), ("case8.tif", "case8.tif"), [0, 1], ""),
+        (("AC", "splenium"), ("AC", "splenum"), [0, 1], '"splenium" with "splenum"'),
+        (("F-1", "F-2", "F-4"), ("M-1", "M-2", "M-3"), [0, 1, 2], '"F-4" with "M-3"'),
+    ],
+)
+def test_points_are_paired_as_their_names_say(fixed, moving, rows, warned):
+    found, warnings = pair_names(fixed, moving)
+    assert (found, bool(warnings)) == (rows, bool(warned)) and warned in warnings
+
+
+@pytest.mark.parametrize(
+    ("fixed", "moving", "said"),
+    [
+        (
+            ("AC", "PC", "splenium"),
+            ("splenum", "PC", "AC"),
+            "fixed image has splenium. Only the moving image has splenum",
+        ),
+        (("AC", "genu"), ("AC", "pineal gland"), "fixed image has genu"),
+        (("apex", "base"), ("Basis", "Spitze"), "moving image has Basis, Spitze"),
+        (("F-1", "F-2"), ("M-2", "M-1"), "cannot be paired by name"),
+        (("rib", "rib", "apex"), ("apex", "rib", "rib"), "Used twice: rib"),
+        (("AC", "PC", "genu"), ("AC", "PC"), "Only the fixed image has genu"),
+    ],
+)
+def test_names_that_do_not_meet_are_listed_and_never_guessed(fixed, moving, said):
+    with pytest.raises(Refusal, match=said):
+        pair_names(fixed, moving)
+
+
+def test_row_numbers_without_a_header_pair_the_points(provider):
+    build_pair(provider, "1,46,61,79\n2,47,62,80", "2,47,62,81\n1,46,61,78")
     assert read_landmarks(provider.build().cases[0].files["moving_landmarks"])[:, 2].tolist() == [78, 81]

@@ -27,14 +27,14 @@ def test_the_terminology_is_found_beside_the_maps(tmp_path):
 
 
 def test_every_problem_is_listed_at_once(tmp_path):
-    names = ["case_1.nii.gz", "case_1.nii", "case2.nii.gz", "case_3.mha", "disp_case_4.nii.gz", "other.nii.gz"]
+    names = ["case_1.nii.gz", "case_1.nii", "case2.nii.gz", "case_3.mhd", "disp_case_4.nii.gz", "other.nii.gz"]
     with pytest.raises(Refusal) as refusal:
         found(tmp_path, names, [f"case_{number}" for number in range(1, 6)])
     assert sorted(str(refusal.value).splitlines()[1:]) == [
         '  - case2.nii.gz names no case. Did you mean "case_2"?',
         "  - case_1.nii and case_1.nii.gz are one case. Keep one.",
         "  - case_2.nii.gz is missing.",
-        "  - case_3.mha is not a NIfTI file. Save it as case_3.nii.gz.",
+        "  - case_3.mhd is in a format that is not read here. Save it as case_3.nii.gz.",
         "  - case_5.nii.gz is missing.",
         "  - disp_case_4.nii.gz is in Learn2Reg's form. Add --voxels, or write it in millimetres as case_4.nii.gz.",
         "  - other.nii.gz names no case.",
@@ -72,3 +72,45 @@ def test_a_reversed_or_ambiguous_pair_names_no_case(tmp_path, name, case_ids):
 def test_voxels_is_for_fields_only(tmp_path):
     with pytest.raises(Refusal, match="Leave it out"):
         found(tmp_path, ["a.nii.gz"], ["a"], voxels=True, task=Task.SYNTHESIS)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "beside"),
+    [
+        (["a.nii.gz", "b.nii.gz"], ["a.npz", "a.pkl", "b.npz", "plans.json", "a.png", "loss.png", "old/a.nii.gz"]),
+        (["out/a.nii.gz", "out/b.MHA"], ["README.txt", "a.png", "logs/run.txt"]),
+        (["fold_0/validation/a.nii.gz", "fold_1/validation/b.nii.gz"], ["fold_0/progress.png", "dataset.json"]),
+        (["a/a_seg.nii.gz", "b/b_trans.nii.gz"], ["metrics.csv"]),
+        (["a_0000/a_0000_seg.nii.gz", "b_0000/b_0000_seg.nii.gz"], []),
+        (["a/SEG.nii.gz", "b/image_seg.nii.gz"], ["a/terminology.json"]),
+        (["a.png", "b.png"], ["a.npz", "b.npz"]),
+        (["a.seg.nrrd", "b.ome.tif"], []),
+    ],
+)
+def test_folders_as_tools_leave_them(tmp_path, wanted, beside):
+    found(tmp_path, wanted + beside, ["a", "b"], task=Task.SEGMENTATION)
+    assert list(find_predictions(tmp_path, ["a", "b"], Task.SEGMENTATION).values()) == [tmp_path / n for n in wanted]
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [
+        (["a/liver.nii.gz", "a/spleen.nii.gz"], "a/liver.nii.gz and a/spleen.nii.gz are one case"),
+        (["a.nii.gz", "a_seg.nii.gz"], "are one case"),
+        (["a_0000.nii.gz"], "a_0000.nii.gz names no case"),
+        (["x/x_seg.nii.gz"], "x/x_seg.nii.gz names no case"),
+        (["a.jpg"], "a.jpg is in a format"),
+        (["a.npz"], "a.npz is in a format"),
+    ],
+)
+def test_what_was_found_but_cannot_be_used_is_named(tmp_path, names, said):
+    with pytest.raises(Refusal, match=said):
+        found(tmp_path, names, ["a"], task=Task.SEGMENTATION)
+
+
+def test_nnunets_description_names_the_ids_unless_a_terminology_does(tmp_path):
+    found(tmp_path, ["fold_0/validation/a.nii.gz", "dataset.json"], ["a"], task=Task.SEGMENTATION)
+    files = find_predictions(tmp_path, ["a"], Task.SEGMENTATION)
+    assert find_terminology(files, tmp_path) == tmp_path / "dataset.json"
+    (tmp_path / "terminology.json").touch()
+    assert find_terminology(files, tmp_path) == tmp_path / "terminology.json"

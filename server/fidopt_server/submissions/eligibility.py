@@ -8,12 +8,11 @@ from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.files import is_litter
 from fidopt.contracts.licences import method_standing
 from fidopt.contracts.quotas import Budget
 from fidopt.contracts.submissions import Asked, PhaseRules, SubmissionPlan, SubmissionRequest, split_target
 from fidopt.contracts.tasks import Task
-from fidopt.contracts.uploads import Manifest, UploadKind, UploadRequest
+from fidopt.contracts.uploads import UploadKind, UploadRequest
 from fidopt.pipeline.predictions import pair_predictions
 from fidopt.tasks import task_of
 from fidopt_server import visibility
@@ -162,15 +161,8 @@ def check_upload(session: Session, account: Account, request: UploadRequest) -> 
     if request.kind is UploadKind.PREDICTIONS:
         cases = visibility.released_cases(session, phase) if request.try_out else test_inputs(phase)
         if cases and cases.task:
-            pair_predictions(_top_names(request), public_ids(cases), cases.task, request.voxels, "The upload")
-
-
-def _top_names(manifest: Manifest) -> list[str]:
-    """Of the files and stores, inside any folders that wrap them all."""
-    paths = [file.path.split("/") for file in manifest.files if not is_litter(file.path)]
-    while paths and all(path[1:] and path[0] == paths[0][0] and not path[0].endswith(".zarr") for path in paths):
-        paths = [path[1:] for path in paths]
-    return sorted({path[0] for path in paths})
+            paths = [file.path for file in request.files]
+            pair_predictions(paths, public_ids(cases), cases.task, request.voxels, "The upload")
 
 
 def repeated_submission(
