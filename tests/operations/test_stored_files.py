@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import tarfile
+import zipfile
 from contextlib import closing
 
 import obstore
@@ -13,12 +14,14 @@ from sqlalchemy import select
 
 from fidopt.contracts.errors import Refusal
 from fidopt_server.backups import restore_backup, verify_backup
+from fidopt_server.challenges.case_sets import store_case_set
 from fidopt_server.database import files
 from fidopt_server.database.files import BLOCK_BYTES, DamagedFile, StoreUnavailable, part_bytes
 from fidopt_server.database.tables import CaseSetVersion
 from fidopt_server.settings import ServerSettings
 from fidopt_server.site import Site, open_site
-from fidopt_server.work.storage import read_for_damage
+from fidopt_server.work.storage import read_for_damage, replace_damaged_files
+from tests.organising.hosts import PHASE, Host, challenge_of
 from tests.support.relays import relay_to
 from tests.support.releases import first_release  # noqa: F401
 
@@ -219,3 +222,29 @@ def test_backups_of_the_first_release_restore_and_an_incomplete_one_is_found_out
         assert list(read_for_damage(site)) == [keys["pairs"]]
         with site.reading() as session:
             assert len(session.scalars(select(CaseSetVersion)).all()) == 6
+
+
+def test_an_organisers_own_cases_are_stored_again_as_the_same_version(old, upgraded):
+    (upgraded.files.folder / old[1]["own"]).unlink()
+    with upgraded.reading() as session:
+        lost = session.scalars(select(CaseSetVersion).filter_by(key=old[1]["own"])).one()
+    again = store_case_set(upgraded, shutil.copytree(old[0] / "own-cases", upgraded.settings.folder / "again"))
+    assert again.id == lost.id and read_for_damage(upgraded) == {}
+
+
+def test_a_damaged_download_is_refused_and_then_packed_again(workspace):
+    with Host(workspace / "site") as host:
+        host.build(cases=1)
+        host.apply(challenge_of())
+        address = f"{PHASE}/downloads/test-inputs"
+        host.admin.get(address)
+        host.settle()
+        sound = host.admin.get(f"{address}/archive").content
+        [file] = (host.site.files.folder / "downloads").iterdir()
+        file.write_bytes(sound[::-1])
+        refused = host.admin.get(f"{address}/archive", headers={"Range": "bytes=100-"})
+        assert refused.status_code == 404 and "damaged" in refused.text
+        replace_damaged_files(host.site)
+        host.settle()
+        again = host.admin.get(f"{address}/archive").content
+        assert zipfile.ZipFile(io.BytesIO(again)).namelist() == zipfile.ZipFile(io.BytesIO(sound)).namelist()

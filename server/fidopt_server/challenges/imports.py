@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+from sqlalchemy import update
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.versions import descriptor_for_checksum
@@ -99,6 +100,9 @@ def _digest(source: Document) -> str:
 
 def finish_import(session: Session, import_id: str, case_set_id: str, findings: Document) -> None:
     request = session.get_one(CaseImport, import_id)
+    if request.case_set_id not in (None, case_set_id):
+        # A lost set has come back as another, as simulated cases may under a later release.
+        session.execute(update(Phase).values(settled=False))
     request.state, request.case_set_id, request.findings = EditionState.READY, case_set_id, findings
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, update
@@ -101,7 +102,8 @@ class StoredUpload:
             self._keys = {chunk.digest: chunk.key for chunk in session.execute(chunks)}
 
     def content(self, file: ManifestFile) -> Iterator[bytes]:
-        return map(self._read, file.chunks)
+        """The first chunk is read at once, so that a route can still answer with the damage that it finds."""
+        return chain(list(map(self._read, file.chunks[:1])), map(self._read, file.chunks[1:]))
 
     def _read(self, digest: str) -> bytes:
         if digest not in self._keys:

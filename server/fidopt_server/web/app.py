@@ -9,6 +9,7 @@ from importlib import metadata
 
 import uvicorn
 from fastapi import APIRouter, FastAPI
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from fastapi.staticfiles import StaticFiles
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from sqlalchemy import text
@@ -55,8 +56,8 @@ def health(site: TheSite, _: Anyone) -> dict[str, str]:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    with working_in_background(app.state.site):
-        wait_for_benchmark(app.state.site)
+    async with contextmanager_in_threadpool(working_in_background(app.state.site)):
+        await run_in_threadpool(wait_for_benchmark, app.state.site)
         yield
 
 

@@ -131,11 +131,8 @@ def case_log(site: Site, submission_id: str, case_id: str, viewer: Account) -> S
 
 def case_output(site: Site, submission_id: str, case_id: str, viewer: Account) -> StreamingResponse:
     run = _case_run(site, submission_id, case_id, viewer, "output")
-    try:
-        if key := run.output_key or run.accepted_key:
-            return attachment(site.files.stream(key), f"{case_file_name(case_id)}.tar")
-    except FileNotFoundError:
-        pass
+    if key := run.output_key or run.accepted_key:
+        return attachment(site.files.stream(key), f"{case_file_name(case_id)}.tar")
     raise NotFound("No output is kept for this case.")
 
 
