@@ -370,6 +370,7 @@ def trial(
         "containers left": len(containers()),
     }
     if archive:
+        print(f"Restoring the backup. So far: {facts | problems}", file=sys.stderr)
         for worker in cluster.workers:
             server.stop(worker)
         facts["backup"], problems["wrong in the restored backup"] = _restore(cluster, archive, expected)
