@@ -38,6 +38,12 @@ class Server:
             "FIDOPT_URL": self.url,
         } | {name: str(value) for name, value in (env or {}).items()}
         self.processes = []
+        self.site = None
+        # Opening the database migrates it, which another release's server could not read.
+        if python == sys.executable:
+            self.open_site()
+
+    def open_site(self):
         with self.environment():
             self.site = open_site()
 
@@ -131,7 +137,8 @@ class Server:
             process.terminate()
         for process in running:
             self.stop(process)
-        self.site.close()
+        if self.site:
+            self.site.close()
 
 
 @contextmanager
