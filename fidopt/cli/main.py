@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import ON_WINDOWS
 
 _COMMANDS = {
     "new": "fidopt.cli.new:new",
@@ -75,6 +76,10 @@ def _options(
 
 
 def main() -> None:
+    if ON_WINDOWS:
+        # Output that is piped or redirected would use the system's code page, which has no arrows and is not JSON's.
+        for stream in (sys.stdout, sys.stderr):
+            stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="fidopt")
     except Refusal as refusal:

@@ -1,10 +1,12 @@
 """Handling people's files, for every layer."""
 
+import os
 import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+ON_WINDOWS = os.name == "nt"
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
 
 

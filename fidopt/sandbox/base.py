@@ -19,6 +19,8 @@ Cancelled = Callable[[], bool]
 PLATFORM = "linux/amd64"
 """What a server runs, and so what every image is built for."""
 
+USE_WSL = "Run this command in WSL. Signing in, submitting, `fidopt score` and reading boards work without it."
+
 FOLDERS = {
     "FIDOPT_INPUT": "/input",
     "FIDOPT_OUTPUT": "/output",

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fidopt.contracts.errors import Refusal
-from fidopt.sandbox.base import Sandbox, SandboxFault
+from fidopt.contracts.files import ON_WINDOWS
+from fidopt.sandbox.base import USE_WSL, Sandbox, SandboxFault
 
 if TYPE_CHECKING:
     from fidopt.sandbox.docker.building import Builder
@@ -19,6 +20,8 @@ class _Runtime:
 
 
 def _docker(owner: str | None) -> Sandbox:
+    if ON_WINDOWS:
+        raise SandboxFault(f"fidopt cannot start containers on Windows. {USE_WSL}")
     from fidopt.sandbox.docker.runtime import DockerSandbox
 
     return DockerSandbox(owner)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
@@ -14,15 +15,17 @@ from typing import Any, Self
 import psutil
 
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import ON_WINDOWS
 from fidopt.contracts.locations import cache_folder
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.sandbox import trees, watching
-from fidopt.sandbox.base import Cancelled, Image, MethodSource, Owner, Program, Run, SandboxFault, run_canary
+from fidopt.sandbox.base import USE_WSL, Cancelled, Image, MethodSource, Owner, Program, Run, SandboxFault, run_canary
 from fidopt.sandbox.logs import CappedLog, Logs
 from fidopt.sandbox.watching import Gauge, gpu_gauge
 
 # What a program needs to find tools and libraries. Tokens, proxies and the corpus's address stay behind.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH", "CUDA_HOME", "TZ")
+_INHERITED_ON_WINDOWS = ("SYSTEMROOT", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "PROCESSOR_ARCHITECTURE")
 _OWNER_VARIABLE, _CREATOR_VARIABLE = "FIDOPT_RUN_OWNER", "FIDOPT_RUN_CREATOR"
 _NO_IMAGES = "A container image needs Docker. Start Docker, and unset FIDOPT_RUNTIME or set it to docker."
 
@@ -31,17 +34,19 @@ class ProcessSandbox:
     runtime = "process"
 
     def __init__(self, owner: str | None = None) -> None:
-        if os.name != "posix":
-            raise Refusal("Programs cannot run as local processes on this system. Use Docker, or WSL.")
         self._owner = Owner.named(owner)
 
     def own_program(self, *arguments: str) -> Program:
         return Program(command=(sys.executable, *arguments), environment={"FIDOPT_CACHE": str(cache_folder())})
 
     def method_program(self, method: MethodSource) -> Program:
+        if ON_WINDOWS:
+            raise Refusal(f"A method's scripts need a Unix shell. {USE_WSL}")
         return Program(command=(sys.executable, "-I", "-S", str(method.entry_point), str(method.set_up())))
 
     def find_image(self, name: str) -> Image | None:
+        if ON_WINDOWS:
+            raise Refusal(f"fidopt cannot start containers on Windows. {USE_WSL}")
         raise Refusal("An image runs only under Docker. Start Docker, and unset FIDOPT_RUNTIME or set it to docker.")
 
     def load_image(self, folder: Path, largest: int) -> str:
@@ -82,7 +87,7 @@ class ProcessSandbox:
         watching.reset_output(folder)
         marks = {_OWNER_VARIABLE: self._owner.name, _CREATOR_VARIABLE: self._owner.creator}
         with _scratch(run.folder) as scratch:
-            return _run(run, _variables(run, scratch) | marks, scratch)
+            return (_run_on_windows if ON_WINDOWS else _run)(run, _variables(run, scratch) | marks, scratch)
 
 
 class ProcessTree:
@@ -212,6 +217,38 @@ def _run(run: Run, variables: dict[str, str], scratch: Path) -> Outcome:
         peak_memory_mb=tree.memory.peak_mb,
         gpu_memory_mb=gpu_memory.peak_mb,
     )
+
+
+def _run_on_windows(run: Run, variables: dict[str, str], scratch: Path) -> Outcome:
+    """Only our own evaluator runs here. It is held to the limits on time and output, and its memory is not measured."""
+    inherited = {name: os.environ[name] for name in _INHERITED_ON_WINDOWS if name in os.environ}
+    variables = variables | inherited | {"TEMP": str(scratch), "TMP": str(scratch), "PYTHONUTF8": "1"}
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    started, ended = time.monotonic(), threading.Event()
+
+    def follow() -> None:
+        process.wait()
+        ended.set()
+
+    with Logs(run.folder, run.limits) as logs:
+        process = psutil.Popen(run.program.command, env=variables, cwd=scratch, **streams)
+        pipes = ((process.stdout, logs.stdout), (process.stderr, logs.stderr))
+        readers = [threading.Thread(target=_copy, args=pair, daemon=True) for pair in pipes]
+        for thread in (*readers, threading.Thread(target=follow, daemon=True)):
+            thread.start()
+        try:
+            failure = watching.watch(run, ended, logs, lambda: None)
+        finally:
+            with contextlib.suppress(psutil.Error):
+                for member in () if ended.is_set() else (*process.children(recursive=True), process):
+                    member.kill()
+            ended.wait(30)
+            for reader in readers:
+                reader.join(5)
+    failure = failure or watching.collect_output(run.folder, run.limits)
+    if failure is None and process.returncode:
+        failure = watching.crash(process.returncode, run.folder)
+    return Outcome(failure=failure, exit_code=process.returncode, seconds=time.monotonic() - started)
 
 
 def _breach(tree: ProcessTree, written: Gauge, limits: Limits) -> Failure | None:

@@ -1,10 +1,14 @@
 """Folders that a program wrote. Entries are listed, never opened, and no link is followed."""
 
 import os
+import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+from fidopt.contracts.files import ON_WINDOWS
 
 MOST_OUTPUT_ENTRIES = 200_000
 DEEPEST_OUTPUT = 32
@@ -23,6 +27,11 @@ class Sprawl(Exception):
 
 def _list(folder: str) -> Iterator[Entry]:
     """A running program may remove an entry, or put a link in a folder's place, while we look."""
+    if ON_WINDOWS:
+        # Windows cannot hold a folder open like this, and only our own programs run there.
+        with suppress(OSError), os.scandir(folder) as entries:
+            yield from ((entry.path, entry.stat(follow_symlinks=False)) for entry in entries)
+        return
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:
@@ -55,7 +64,7 @@ def walk(root: Path, *, bounded: bool = False) -> Iterator[Entry]:
 def size_of(root: Path, *, bounded: bool = False) -> int:
     """Holes count, since a reader gets them as zeros, and so does space that is only reserved."""
     statuses = (status for _, status in walk(root, bounded=bounded))
-    return sum(max(status.st_size, status.st_blocks * 512, _SMALLEST_ENTRY) for status in statuses)
+    return sum(max(status.st_size, getattr(status, "st_blocks", 0) * 512, _SMALLEST_ENTRY) for status in statuses)
 
 
 def open_to_all(root: Path) -> None:
@@ -86,7 +95,7 @@ def keep_plain_files(root: Path) -> list[str]:
 def _claim(path: Path, status: os.stat_result) -> None:
     is_folder = stat.S_ISDIR(status.st_mode)
     try:
-        if status.st_uid != os.geteuid():
+        if not ON_WINDOWS and status.st_uid != os.geteuid():
             os.chown(path, os.geteuid(), os.getegid())
         path.chmod(0o755 if is_folder else 0o644)
     except PermissionError:
@@ -99,6 +108,8 @@ def remove_tree(root: Path) -> None:
     """Raises `PermissionError` when something stays."""
     if root.is_symlink() or root.is_file():
         root.unlink()
+    elif root.exists() and ON_WINDOWS:
+        shutil.rmtree(root)
     elif root.exists() and not _quietly("rm", "-rf", root):
         _quietly("chmod", "-R", "u+rwX", root)
         if not _quietly("rm", "-rf", root):

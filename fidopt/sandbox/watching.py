@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+from fidopt.contracts.files import ON_WINDOWS
 from fidopt.contracts.runs import Cause, Failure, Limits
 from fidopt.sandbox import trees
 from fidopt.sandbox.base import Run, SandboxFault
@@ -160,8 +161,8 @@ def reset_output(folder: Path) -> None:
 def crash(exit_code: int, folder: Path) -> Failure:
     """A shell reports death by a signal as 128 plus its number, and so does every runtime."""
     require_room(folder)
-    number = exit_code - 128
-    if number == signal.SIGXFSZ:
+    number = 0 if ON_WINDOWS else exit_code - 128
+    if number and number == signal.SIGXFSZ:
         return _disk_limit("It wrote a file that is larger than the limit.")
     name = f" ({signal.strsignal(number)})" if 0 < number < 32 else ""
     line = last_line(folder / "stderr.log")
