@@ -194,6 +194,8 @@ class LeaderboardSettings(Group):
     """Otherwise each waits until an organiser publishes it."""
     blind: bool = Field(False, title="Blind until released")
     """Hides scores and ranks from everyone but organisers, their owners too."""
+    groups: bool = Field(False, title="Show subgroups")
+    """Publishes the ranked scores in each of the dataset's groups of 10 patients or more. Organisers always see all."""
 
 
 class Resources(Group):

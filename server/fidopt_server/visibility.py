@@ -9,7 +9,7 @@ from fidopt_server.accounts.accounts import organises
 from fidopt_server.challenges.members import require_parent, why_not_admitted
 from fidopt_server.challenges.queries import team_id_of
 from fidopt_server.database.base import now
-from fidopt_server.database.tables import Account, CaseSetVersion, Membership, Phase, Role, State, Submission
+from fidopt_server.database.tables import Account, CaseSetVersion, Challenge, Membership, Phase, Role, State, Submission
 from fidopt_server.refusals import Forbidden, NotFound
 
 
@@ -96,6 +96,20 @@ def find_with_supplement(session: Session, submission_id: str, viewer: Account |
     if found and is_entry and not (found.phase.is_blind or found.phase.withdrawn):
         return found
     return find_submission(session, submission_id, viewer)
+
+
+def shows_groups(phase: Phase) -> bool:
+    """Whether the public board has subgroups. `fidopt.boards.subgroups` then decides which are large enough."""
+    return phase.settings.leaderboard.groups
+
+
+def require_group_boards(session: Session, challenge: Challenge, viewer: Account | None) -> Account:
+    """A subgroup's own board has every column, intervals and tests, however few its patients."""
+    if viewer is None or not organises(session, viewer, challenge.id):
+        raise Forbidden(
+            "Only organisers see the board of one subgroup. Where they publish subgroups, the whole board lists them."
+        )
+    return viewer
 
 
 def released_cases(session: Session, phase: Phase) -> CaseSetVersion | None:

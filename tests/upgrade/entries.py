@@ -1,4 +1,4 @@
-"""Predictions that are the same for every case, and what the API says of them."""
+"""Predictions that are the same for every case, the first release's commands, and what the API says."""
 
 import numpy as np
 
@@ -6,6 +6,18 @@ from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import write_nifti
 from tests.support.datasets import GRID, phantom
 from tests.support.waiting import wait_for
+
+# One process for several of the release's commands, since starting each would take longer than it does.
+COMMANDS = """
+import contextlib, io, os
+from fidopt.cli.main import app
+answer = []
+for token, *arguments in given:
+    os.environ["FIDOPT_TOKEN"] = token
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)) as printed:
+        assert not app(arguments, standalone_mode=False), arguments
+    answer.append(printed.buffer.getvalue().decode())
+"""
 
 
 def constant_field(shift):

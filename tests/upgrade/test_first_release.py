@@ -21,23 +21,12 @@ from tests.support.commands import fidopt
 from tests.support.datasets import SHIFT, write_dataset
 from tests.support.servers import Server
 from tests.support.waiting import wait_for
-from tests.upgrade.entries import board_with, constant_field, get, means, shifted_labels, write_predictions
+from tests.upgrade.entries import COMMANDS, board_with, constant_field, get, means, shifted_labels, write_predictions
 
 BUILD = """
 from fidopt.corpus.build import build_dataset
 from fidopt_server.challenges.imports import dataset_checksum
 answer = {dataset.name: dataset_checksum(dataset) for dataset in map(build_dataset, given)}
-"""
-# One process for several of the release's commands, since starting each would take longer than it does.
-COMMANDS = """
-import contextlib, io, os
-from fidopt.cli.main import app
-answer = []
-for token, *arguments in given:
-    os.environ["FIDOPT_TOKEN"] = token
-    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)) as printed:
-        assert not app(arguments, standalone_mode=False), arguments
-    answer.append(printed.buffer.getvalue().decode())
 """
 BOARDS = ("benchmark/pairs", "cup/first", "cup/final", "cup/both")
 

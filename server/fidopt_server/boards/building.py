@@ -1,8 +1,6 @@
 """Ranks the published results of one edition of a phase, and stores the board as a snapshot."""
 
-import hashlib
 import io
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,11 +13,13 @@ from fidopt.boards.board import Analysis, Contender, analyse
 from fidopt.boards.board import select as select_entries
 from fidopt.boards.design import apart_if_not_open, with_design
 from fidopt.boards.measuring import Measurements, measure, usual_patients
+from fidopt.boards.subgroups import Groups, measure_with_groups, measuring_digest, with_groups
 from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.organising import Preview, RankChange
 from fidopt.contracts.scoring import Scoring
 from fidopt.tasks import task_of
+from fidopt_server.challenges.datasets import groups_of
 from fidopt_server.challenges.members import Owner, owners_of
 from fidopt_server.database.base import new_id
 from fidopt_server.database.tables import (
@@ -37,10 +37,9 @@ from fidopt_server.database.tables import (
     Upload,
 )
 from fidopt_server.site import Site
+from fidopt_server.visibility import shows_groups
 from fidopt_server.wording import moment
 
-_MEASURING_VERSION = 2
-"""Raise it when `Measurements` changes, and every stored one is made again."""
 _NOT_RESCORED = "It has not been scored since the cases, the truth or the evaluator changed."
 _AWAITING_RESCORING = "The scorer was corrected. This entry is ranked once the others have been rescored."
 _OLD_SCORER = "of the scorer, which has since been corrected. It could not be rescored, and may be submitted again."
@@ -61,6 +60,7 @@ class Field:
     descriptor: Descriptor | None
     has_own_evaluator: bool
     facts: dict[str, str]
+    groups: Groups
 
 
 def board_under(session: Session, phase: Phase, edition: Edition | None) -> Board:
@@ -74,8 +74,8 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
     scoring = phase.scoring_under(edition)
     if edition is None or scoring is None:
         return None
-    paths = [(column.path, column.error_path, column.case_path) for column in scoring.columns]
-    digest = hashlib.sha256(json.dumps([_MEASURING_VERSION, paths]).encode()).hexdigest()
+    groups = groups_of(session, edition)
+    digest = measuring_digest(scoring, groups)
     newly_measured: list[MeasuredResult] = []
     show = phase.settings.leaderboard.show
 
@@ -89,7 +89,7 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
                 unscored.append(_entry(row, None, owner, show))
                 continue
             if stored is None:
-                newly_measured.append(stored := _measure(session, row, scoring, digest))
+                newly_measured.append(stored := _measure(session, row, scoring, groups, digest))
             scored.append(Contender(_entry(row, stored.machine, owner, show), Measurements(**stored.measurements)))
         if unscored and edition.corrects_id:
             earlier = session.get_one(Edition, edition.corrects_id)
@@ -101,7 +101,7 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
     document = edition.case_set and edition.case_set.descriptor
     descriptor = Descriptor.model_validate(document) if document else None
     own = edition.evaluator_upload_id is not None
-    return Field(phase, scoring, contenders, newly_measured, descriptor, own, _facts(session, phase, edition))
+    return Field(phase, scoring, contenders, newly_measured, descriptor, own, _facts(session, phase, edition), groups)
 
 
 def _unranked(entry: Entry, reason: str) -> Entry:
@@ -155,13 +155,15 @@ def _entries(edition: Edition, digest: str) -> Select[*tuple[Any, ...]]:
     )
 
 
-def _measure(session: Session, row: Row[*tuple[Any, ...]], scoring: Scoring, digest: str) -> MeasuredResult:
+def _measure(
+    session: Session, row: Row[*tuple[Any, ...]], scoring: Scoring, groups: Groups, digest: str
+) -> MeasuredResult:
     """Time and memory are our own measurements, whatever an organiser's evaluator wrote."""
     metrics = session.scalar(select(Result.metrics).filter_by(id=row.result_id))
     ran = select(CaseRun.seconds, CaseRun.peak_memory_mb, CaseRun.hardware).filter_by(submission_id=row.Submission.id)
     runs = session.execute(ran.where(CaseRun.seconds.is_not(None))).all()
     measured = replace(
-        measure(metrics, scoring),
+        measure_with_groups(metrics, scoring, groups),
         seconds=sum(run.seconds for run in runs) / len(runs) if runs else None,
         peak_memory_mb=max((run.peak_memory_mb for run in runs if run.peak_memory_mb), default=None),
     )
@@ -248,6 +250,8 @@ def _store(session: Session, measured: list[MeasuredResult]) -> None:
 
 def _fill(snapshot: Snapshot, phase: Phase, analysis: Analysis | None) -> None:
     board = analysis.board if analysis else Board(title=phase.settings.title)
+    if analysis and shows_groups(phase):
+        board = with_groups(analysis, public=True)
     podium = board.model_dump(mode="json", include={"title", "official", "columns", "cases", "verdict"})
     snapshot.stamp, snapshot.frozen_at, snapshot.entries = new_id(), phase.frozen_at, len(board.ranked)
     snapshot.podium = podium | {"ranked": [line.model_dump(mode="json") for line in board.ranked[:_PODIUM]]}

@@ -10,6 +10,7 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from fidopt.boards.subgroups import Groups
 from fidopt.contracts.challenges import BENCHMARK, CaseSource, ChallengeSettings, PhaseSettings
 from fidopt.contracts.corpus_files import INDEX_FILE
 from fidopt.contracts.documents import suggest
@@ -19,9 +20,9 @@ from fidopt.corpus.built import built_names, open_dataset
 from fidopt_server.accounts.audit import audit
 from fidopt_server.challenges.baselines import light_methods
 from fidopt_server.challenges.imports import dataset_checksum
-from fidopt_server.challenges.queries import phases_of
+from fidopt_server.challenges.queries import mark_board_stale, phases_of
 from fidopt_server.database.base import Document
-from fidopt_server.database.tables import Account, Challenge, DatasetGrant, KnownDataset, Phase
+from fidopt_server.database.tables import Account, CaseSetVersion, Challenge, DatasetGrant, Edition, KnownDataset, Phase
 from fidopt_server.refusals import Conflict, NotFound
 from fidopt_server.site import Site
 
@@ -42,6 +43,7 @@ def watch_corpus(site: Site) -> None:
     found = _describe_built()
     with site.writing() as session:
         lock_benchmark(session)
+        _regroup_boards(session, found)
         _record(session, found, stamp)
         align_benchmark(session)
         session.execute(update(Phase).values(settled=False))
@@ -84,6 +86,28 @@ def _describe_built() -> dict[str, Document]:
             "groups": dataset.groups or None,
         }
     return found
+
+
+def _regroup_boards(session: Session, found: Mapping[str, Document]) -> None:
+    """Has the boards of each dataset whose groups changed ranked again. Nothing is rescored."""
+    stored = session.execute(select(KnownDataset.name, KnownDataset.groups))
+    changed = [name for name, groups in stored if found.get(name, {}).get("groups", groups) != groups]
+    editions = select(Edition.id).join(CaseSetVersion).where(CaseSetVersion.dataset.in_(changed))
+    for phase in session.scalars(select(Phase).where(Phase.edition_id.in_(editions)).order_by(Phase.id)).all():
+        mark_board_stale(session, phase.id)
+        audit(session, phase.challenge_id, None, f"{phase.slug}: the groups of its cases changed.")
+
+
+def groups_of(session: Session, edition: Edition) -> Groups:
+    """The groups of its cases, as the corpus has them now. An organiser's own evaluator has none."""
+    version = edition.case_set if edition.evaluator_upload_id is None else None
+    groups = version and session.scalar(select(KnownDataset.groups).filter_by(name=version.dataset))
+    if not (version and groups):
+        return {}
+    cases = session.execute(select(CaseSetVersion.public_ids).filter_by(id=version.id)).scalar_one()
+    return {
+        column: {case: value for case, value in values.items() if case in cases} for column, values in groups.items()
+    }
 
 
 def _record(session: Session, found: Mapping[str, Document], stamp: str) -> None:

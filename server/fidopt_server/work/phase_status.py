@@ -11,6 +11,7 @@ from fidopt.contracts.organising import ChallengeStatus, FileStatus, PhaseStatus
 from fidopt.pipeline.trials import ties_with_nothing
 from fidopt_server.boards.building import preview_edition
 from fidopt_server.challenges.baselines import current_baselines
+from fidopt_server.challenges.datasets import groups_of
 from fidopt_server.challenges.editions import (
     edition_hindrances,
     examples_of,
@@ -116,6 +117,8 @@ def cautions(session: Session, phase: Phase, edition: Edition | None) -> Iterato
         yield from session.get_one(CaseImport, phase.import_id).findings.get("warnings", ())
     if edition and edition.state is EditionState.READY:
         yield from _scoring_cautions(session, settings, edition)
+    if edition and settings.leaderboard.groups and not groups_of(session, edition):
+        yield 'leaderboard.groups: there are none. They need the built-in evaluator, and "groups" in dataset.json.'
     try_outs = find_import(session, try_out_source(session, phase))
     if try_outs and try_outs.state is EditionState.FAILED:
         yield f"There are no cases for try-outs: {try_outs.problem}"

@@ -294,4 +294,5 @@ class Phase(Table):
         return self.scoring_under(self.edition)
 
     def scoring_under(self, edition: Edition | None) -> Scoring | None:
-        return self.settings.scoring or (edition.default_scoring if edition else None)
+        chosen, default = self.settings.scoring, edition.default_scoring if edition else None
+        return chosen.with_decimals_of(default) if chosen else default

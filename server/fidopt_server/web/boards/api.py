@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
-from fidopt.boards.exports import board_csv, board_latex, pairs_csv
+from fidopt.boards.exports import board_csv, board_latex, groups_csv, pairs_csv
 from fidopt.contracts.boards import Board
-from fidopt_server.boards.analysis import analyse_phase, analysis_csv, analysis_report
+from fidopt_server.boards.analysis import analyse_phase, analysis_csv, analysis_report, group_board
 from fidopt_server.boards.snapshots import Recent, Shown, find_target
 from fidopt_server.database.tables import Account
 from fidopt_server.site import Site
+from fidopt_server.visibility import require_group_boards
 from fidopt_server.web.access import Anyone, Organiser, TheSite
 from fidopt_server.web.pages import attachment
 
 router = APIRouter(prefix="/api/v1/challenges/{challenge}/phases/{phase}", tags=["leaderboards"])
 
 BoardName = Annotated[str, Path(description="A phase, a combined board or, in `benchmark`, a track.")]
+OneGroup = Annotated[str | None, Query(max_length=500, description="For organisers: one subgroup, as COLUMN=VALUE.")]
 _encoded: Recent[bytes] = Recent(16)
 
 
@@ -31,8 +33,13 @@ def _whole(text: str) -> Iterator[bytes]:
 
 
 @router.get("/board", response_model=Board)
-def board(challenge: str, phase: BoardName, site: TheSite, viewer: Anyone) -> Response:
+def board(challenge: str, phase: BoardName, site: TheSite, viewer: Anyone, group: OneGroup = None) -> Response:
     """The ranked entries in order, and the unranked ones with their reasons. A blind board has neither."""
+    if group is not None:
+        with site.reading() as session:
+            organiser = require_group_boards(session, find_target(session, challenge, phase, viewer).challenge, viewer)
+        narrowed = group_board(site, analyse_phase(site, organiser, challenge, phase), group)
+        return Response(narrowed.model_dump_json(), media_type="application/json")
     shown = _shown(site, challenge, phase, viewer)
     content = _encoded.get((shown.stamp, "json"), lambda: shown.board.model_dump_json().encode())
     return Response(content, media_type="application/json")
@@ -70,6 +77,13 @@ def pairs(phase: str, site: TheSite, organised: Organiser) -> StreamingResponse:
         _whole(pairs_csv(analyse_phase(site, organised.account, organised.challenge.slug, phase).analysis)),
         f"{phase}-pairs.csv",
     )
+
+
+@router.get("/groups.csv", response_class=StreamingResponse)
+def groups(phase: str, site: TheSite, organised: Organiser) -> StreamingResponse:
+    """A row for each ranked entry, subgroup and ranked metric, however small the subgroup."""
+    analysed = analyse_phase(site, organised.account, organised.challenge.slug, phase)
+    return attachment(_whole(groups_csv(analysed.board)), f"{phase}-groups.csv")
 
 
 @router.get("/report.html", response_class=StreamingResponse)

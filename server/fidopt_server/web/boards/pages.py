@@ -15,7 +15,7 @@ from fidopt.boards.html import BoardPages, Listing, checked, plotly_script
 from fidopt.boards.wording import counted
 from fidopt.contracts.datasets import Descriptor
 from fidopt_server.accounts.accounts import organises
-from fidopt_server.boards.analysis import analyse_phase, analysis_html
+from fidopt_server.boards.analysis import analyse_phase, analysis_html, group_board
 from fidopt_server.boards.snapshots import Recent, Target, find_target, find_track, offered_tracks
 from fidopt_server.database.tables import CaseSetVersion, Challenge, Edition, Phase
 from fidopt_server.refusals import NotFound
@@ -104,7 +104,18 @@ def _board_page(request: Request, target: Target, listing: Listing, is_organiser
 def analysis(phase: str, request: Request, site: TheSite, organised: Organiser) -> HTMLResponse:
     analysed = analyse_phase(site, organised.account, organised.challenge.slug, phase)
     context = {"phase": analysed.phase, "board": analysed.analysis.board, "body": analysis_html(site, analysed)}
-    return render(request, "boards/analysis.html", plotly=_PLOTLY, **context)
+    return render(request, "boards/analysis.html", plotly=_PLOTLY, has_groups=bool(analysed.groups), **context)
+
+
+@router.get("/c/{challenge}/{phase}/groups")
+def groups(phase: str, request: Request, site: TheSite, organised: Organiser, group: str = "") -> HTMLResponse:
+    analysed = analyse_phase(site, organised.account, organised.challenge.slug, phase)
+    whole = analysed.board
+    shown = group_board(site, analysed, group) if group else whole
+    context = {"phase": analysed.phase, "board": shown, "groups": whole.groups}
+    return render(
+        request, "boards/groups.html", plotly=_PLOTLY, body=BoardPages(shown).html(None, "/submissions/"), **context
+    )
 
 
 @functools.cache
