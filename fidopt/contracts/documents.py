@@ -6,6 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -23,6 +24,8 @@ OrLater = Annotated[
 """One of a set of values, or any other word, which a later release may have added. Schemas list only the set."""
 FROM_ANY_RELEASE = {"ignore_unknown_keys": True}
 """The context in which to validate what another fidopt wrote, and no person."""
+DEEPEST_DOCUMENT = 64
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # Where a value may have several types, pydantic puts each one's name into the path.
 _UNION_MEMBER = re.compile(r"constrained-\w+|[\w-]+\[.*\]")
 
@@ -72,10 +75,28 @@ def describe_problems(error: ValidationError) -> list[str]:
 
 
 def parse_document(model: type[ModelT], data: Any, source: str, context: Any = None) -> ModelT:
+    if context != FROM_ANY_RELEASE and (problem := content_problem(data)):
+        raise Refusal(f"{source} {problem}")
     try:
         return model.model_validate(data, context=context)
     except ValidationError as error:
         raise Refusal.listing(f"{source} is not valid:", describe_problems(error)) from None
+
+
+def content_problem(document: Any) -> str | None:
+    """What parsers let through, though it can be neither stored nor shown. It ends a sentence about the document."""
+    level = [document]
+    for _ in range(DEEPEST_DOCUMENT + 1):
+        for text in (each for each in level if isinstance(each, str) and not each.isascii()):
+            if found := _SURROGATE.search(text):
+                near = text[max(found.start() - 20, 0) : found.end() + 20]
+                return f"holds {found[0]!a}, which is half of a character, in {near!a}. Write it as valid UTF-8."
+        # By identity, since YAML can name one part many times.
+        parts = {id(each): each for each in level if isinstance(each, dict | list)}.values()
+        level = [each for part in parts for each in (chain(part, part.values()) if isinstance(part, dict) else part)]
+        if not level:
+            return None
+    return f"is nested more than {DEEPEST_DOCUMENT} levels deep."
 
 
 def read_data(path: Path) -> Any:

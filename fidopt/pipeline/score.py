@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fidopt.contracts.documents import content_problem
 from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import INPUTS_FILE, Socket
 from fidopt.contracts.jobs import METRICS_FILE, PREDICTIONS_FILE, Job, SocketValue, describe_job, new_pk
@@ -141,6 +142,8 @@ def _read_metrics(folder: Path) -> dict[str, Any]:
         metrics = read_json_value(file)
     except (ValueError, RecursionError) as error:
         raise invalid(f"is not JSON: {error}") from None
+    if problem := content_problem(metrics):
+        raise invalid(problem)
     if not isinstance(metrics, dict):
         raise invalid('must hold an object, such as {"accuracy": 0.9}.')
     return metrics

@@ -113,6 +113,8 @@ def require_details(phase: Phase, plan: SubmissionPlan) -> None:
         problems.append(
             "--voxels is for uploaded displacement fields that the built-in evaluator scores. Leave it out."
         )
+    elif plan.voxels and phase.edition and phase.edition.case_set and phase.edition.case_set.case_set.get("large"):
+        problems.append("--voxels is not read for a dataset of large images. Send displacements in the images' unit.")
     if plan.licence and method_standing(plan.licence) == "refused":
         problems.append(
             f'"{plan.licence}" says that the method has no licence. Give its SPDX identifier, or leave it out.'

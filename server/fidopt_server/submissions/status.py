@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
 from fidopt.boards.visibility import coarse, public_aggregates
+from fidopt.contracts.documents import content_problem
 from fidopt.contracts.results import CaseView, SubmissionView
 from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.submissions import SubmissionSummary
@@ -110,7 +111,8 @@ def view_submission(
         blind=blind,
         outdated=submission.on_hidden_cases and submission.state is State.SCORED and result is None,
         aggregates=public_aggregates(metrics, scoring) if metrics is not None and scoring else None,
-        details=metrics if shows_details(submission) else None,
+        # fidopt 0.1 stored any metrics.json, even one that cannot be sent.
+        details=metrics if shows_details(submission) and not content_problem(metrics) else None,
         cases=_cases(runs, metrics) if with_cases and sees_cases else None,
         problem=_problem(session, submission) if organises_its_challenge(session, submission, viewer) else None,
     )

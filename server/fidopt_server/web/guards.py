@@ -2,9 +2,11 @@
 
 import asyncio
 import errno
+import json
+import re
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from tempfile import SpooledTemporaryFile
 from urllib.parse import quote
 
@@ -20,6 +22,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from fidopt.contracts.documents import content_problem
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.uploads import CHUNK_BYTES
 from fidopt_server.database.engine import is_outage
@@ -74,6 +77,19 @@ class _Unread(HTTPException):
     """Carries its cause through FastAPI, which answers 400 to any other error that it meets in reading a body."""
 
 
+def _checked(request: Request, body: bytes) -> bytes:
+    """Refuses text that would fail later, where it is validated, stored or shown."""
+    kind, _, options = request.headers.get("content-type", "").lower().partition(";")
+    if kind.startswith("multipart/") and re.search(r'charset\s*=(?!\s*"?utf-?8\b)', options):
+        raise HTTPException(415, "Send the form as UTF-8.")
+    if "json" in kind and "/chunks/" not in request.scope["path"]:
+        # FastAPI says why a body is not JSON at all.
+        with suppress(ValueError, RecursionError):
+            if problem := content_problem(json.loads(body)):
+                raise HTTPException(422, f"The request {problem}")
+    return body
+
+
 def _protected(scope: Scope, send: Send) -> Send:
     async def send_protected(message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -117,7 +133,7 @@ class Guards:
                     return await receive()
                 is_unread = False
                 try:
-                    return {"type": "http.request", "body": await self._read_body(request, held)}
+                    return {"type": "http.request", "body": _checked(request, await self._read_body(request, held))}
                 except Exception as error:
                     raise _Unread(400) from error
 
