@@ -11,7 +11,7 @@ from tests.support.datasets import SHIFT
 from tests.upgrade.entries import constant_field, write_predictions
 
 WITHOUT_UNIX = """
-import os, signal, sys
+import os, signal, sys, psutil
 import fidopt.contracts.files
 
 def hide(module, names):
@@ -27,7 +27,7 @@ def hide(module, names):
 
 hide(os, "getuid geteuid getgid getegid chown fork killpg setsid uname statvfs O_DIRECTORY O_NOFOLLOW")
 hide(signal, "SIGKILL SIGXFSZ SIGPIPE SIGHUP SIGALRM")
-sys.modules |= dict.fromkeys(["resource", "termios"])
+sys.modules["resource"] = None
 fidopt.contracts.files.ON_WINDOWS = True
 from fidopt.cli.main import main
 main()
