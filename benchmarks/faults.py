@@ -295,7 +295,7 @@ def trial(
     forms = [each for form in ("container", "fields") for each in [form, *["table"] * (4 if evaluator else 0)]]
     # Each submission's form, and its right scores.
     sent: dict[str, tuple[str, list[dict[str, Any]]]] = {}
-    started, permits, choices = time.monotonic(), threading.Semaphore(0), random.Random(1)
+    started, allowed, permits, choices = time.monotonic(), 0, threading.Semaphore(0), random.Random(1)
 
     def submit(form: str) -> None:
         number, team, shift = next(numbers), choices.choice(teams), choices.choice(SHIFTS[:shifts])
@@ -311,6 +311,12 @@ def trial(
             permits.acquire()
             submit(forms[number % len(forms)])
 
+    def allow(count: int) -> None:
+        nonlocal allowed
+        for _ in range(count):
+            allowed += 1
+            permits.release()
+
     def wait_for_the_end() -> None:
         with suppress(AssertionError):
             wait_for(lambda: not cluster.count(Job, Job.state.in_(UNFINISHED)), "every job to end", 1200)
@@ -324,10 +330,14 @@ def trial(
                 # The faults keep pace with the work, so that each finds uploads under way and jobs running.
                 while cluster.count(Submission, IS_OPEN) > 10 and time.monotonic() < started + 600 + 600 * number:
                     time.sleep(1)
-                permits.release(-(-submissions // faults))
+                allow(-(-(submissions - allowed) // (faults - number)))
                 time.sleep(chance.uniform(0.5, 4))
                 if backup and number == faults // 2:
-                    archive = _back_up(cluster)
+                    backing_up = beside.submit(_back_up, cluster)
+                    while not backing_up.done():
+                        allow(cluster.count(Submission, IS_OPEN) < 4 and allowed < 0.8 * submissions)
+                        time.sleep(1)
+                    archive = backing_up.result()
                 made[f"{action} {victim}"] += cluster.disturb(action, victim, chance)
                 print(f"{time.monotonic() - started:.0f} s: {number + 1}. {action} {victim}", file=sys.stderr)
         finally:
