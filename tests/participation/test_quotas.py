@@ -1,6 +1,7 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from functools import partial
 from threading import Barrier
 
 import pytest
@@ -192,3 +193,13 @@ def test_one_request_sent_ten_times_at_once_makes_one_submission(either_database
     answers = race([lambda: person.submit(phase, *uploads, request_key="once")] * 10)
     assert len({answer(each)["id"] for each in answers}) == 1
     assert person.left(phase) == (2, 20)
+
+
+def test_joining_a_team_while_both_sides_submit_never_exceeds_the_quota(either_database):
+    local = either_database
+    for _ in range(4):
+        phase, founder, joiner = local.phase(submission={"limit": 1}), local.person(), local.person()
+        form = {"action": "join", "invitation": local.team(phase, founder).invitation}
+        calls = [partial(person.submit, phase, person.upload(phase)) for person in (founder, joiner)]
+        answers = race([*calls, partial(joiner.http.post, f"/teams/{phase.challenge.slug}", data=form)])
+        assert sorted(each.status_code for each in answers) in ([200, 200, 409], [200, 303, 429])
