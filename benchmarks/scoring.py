@@ -1,6 +1,7 @@
 """Times our scorer beside the others, in CPU seconds on one thread, and fails if a target is missed. Needs Linux.
 
-The cases and the peers' slow timings are kept in the cache folder. MONAI is installed there, with PyTorch.
+The cases and the peers' slow timings are kept in the cache folder. MONAI, with PyTorch, and panoptica are installed
+there, each in an environment of its own.
 """
 
 import argparse
@@ -23,17 +24,23 @@ TIMES_FASTER = {
     "labels": {"surface_distance": 30},
     "whole_body": {"surface_distance": 30, "monai": 10},
     "poor": {"surface_distance": 30},
+    "lesions": {"panoptica": 3},
+    "lesion_specks": {},
     "registration": {"learn2reg": 10},
     "synthesis": {"scikit_image": 6},
     "detection": {"picai_eval": 50},
     "detection_specks": {},
     "huge": {},
 }
-ORDINARY = {"detection_specks": "detection"}
-"""For a prediction with 100,000 specks, the same one without them. The specks may triple the time."""
+ORDINARY = {"detection_specks": ("detection", "fidopt"), "lesion_specks": ("lesions", "lesion_scores")}
+"""For a prediction with 100,000 specks, the same one without them, and the work whose time the specks may triple."""
 MOST_MEGABYTES = {"whole_body": 700, "huge": 2000}
 COMMANDS = ("one_case", "twenty_cases")
 SECONDS_EACH = 25
+OWN_ENVIRONMENTS = {
+    "monai": ["-r", str(HERE / "scoring-requirements.txt")],
+    "panoptica": ["panoptica==2.1.7", "simpleitk"],
+}
 
 
 def prepare(name: str, data: Path) -> Path:
@@ -48,17 +55,18 @@ def prepare(name: str, data: Path) -> Path:
     return folder
 
 
-def monai_python() -> Path:
-    python, uv = WORK / "environment" / "bin" / "python", [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, WORK / "environment"], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", python, "-r", HERE / "scoring-requirements.txt"], check=True)
-    return python
+def python_of(scorer: str) -> Path:
+    if scorer not in OWN_ENVIRONMENTS:
+        return Path(sys.executable)
+    folder, uv = WORK / f"environment-{scorer}", [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", folder, *OWN_ENVIRONMENTS[scorer]], check=True)
+    return folder / "bin" / "python"
 
 
 def measure(scorer: str, folder: Path, seconds: int = SECONDS_EACH) -> dict[str, Any]:
-    python = monai_python() if scorer == "monai" else sys.executable
-    command = [python, HERE / "scoring_runs.py", scorer, folder, str(seconds)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    command = [python_of(scorer), HERE / "scoring_runs.py", scorer, folder, str(seconds)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
 
 def measure_peer(scorer: str, folder: Path) -> dict[str, Any]:
@@ -86,8 +94,10 @@ def compare(name: str, folder: Path, data: Path) -> list[bool]:
         figure = f"{scorer}: {peer['seconds']:.1f} s, so {ratio:.0f}×; the scores differ by {gap:.0e}"
         met.append(report(figure, f"at least {wanted}×", ratio >= wanted and gap < 1e-4))
     if name in ORDINARY:
-        ratio = ours["seconds"] / measure("fidopt", prepare(ORDINARY[name], data))["seconds"]
-        met.append(report(f"{ratio:.1f}× the time of {ORDINARY[name]}", "at most 3×", ratio <= 3))
+        ordinary, work = ORDINARY[name]
+        seconds, usual = (measure(work, each, 5)["seconds"] for each in (folder, prepare(ordinary, data)))
+        figure = f"{work}: {seconds:.3f} s, so {seconds / usual:.1f}× the time of {ordinary}"
+        met.append(report(figure, "at most 3×", seconds <= 3 * usual))
     if limit := MOST_MEGABYTES.get(name):
         met.append(report(f"{ours['peak_mb']:.0f} MB", f"under {limit} MB", ours["peak_mb"] < limit))
     return met

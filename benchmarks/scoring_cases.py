@@ -4,12 +4,14 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.evaluation import Evaluation, EvaluationCase
+from fidopt.contracts.lesions import preset
 from fidopt.contracts.tasks import Task
 from fidopt.corpus.build import build_dataset
 from fidopt.imaging.geometry import Grid, Volume
@@ -47,7 +49,9 @@ def label_maps(data: Path, size: tuple[int, ...] = BRAIN_SIZE) -> list[Volume]:
     return [enlarged(Volume((each.read() * np.isin(each.read(), kept)).astype("u1"), each.grid), size) for each in maps]
 
 
-def lay_out(folder: Path, task: Task, truth: dict[str, Volume], output: Volume, *, large: bool = False) -> None:
+def lay_out(
+    folder: Path, task: Task, truth: dict[str, Volume], output: Volume, *, large: bool = False, **settings: Any
+) -> None:
     """The evaluator's folders for one case. Unless it is large, every file is NIfTI as SimpleITK compresses it."""
     files = {role: f"{role}.ome.zarr" if large else f"{role}.nii.gz" for role in truth}
     outputs = folder / "input" / "job" / "output"
@@ -65,7 +69,7 @@ def lay_out(folder: Path, task: Task, truth: dict[str, Volume], output: Volume, 
     files["fixed" if task is Task.REGISTRATION else "image"] = next(iter(files.values()))
     case = EvaluationCase(id="case", patient="case", files=files)
     evaluation = Evaluation(
-        dataset="bench", task=task, modalities=("ct", "ct"), labels=labels, large=large, cases=(case,)
+        dataset="bench", task=task, modalities=("ct", "ct"), labels=labels, large=large, cases=(case,), **settings
     )
     write_document(folder / "truth" / "evaluation.yml", evaluation)
     write_document(folder / "input" / "predictions.json", [{"pk": "job", "inputs": [{"image": {"name": "case"}}]}])
@@ -141,6 +145,16 @@ def with_specks(volume: Volume, count: int = 100_000) -> Volume:
     return Volume(voxels, volume.grid)
 
 
+def lesions(data: Path, folder: Path, specks: int = 0) -> None:
+    truth, confidences = lesion_maps()
+    prediction = Volume((with_specks(confidences, specks).read() > 0).astype("u1"), truth.grid)
+    lay_out(folder, Task.SEGMENTATION, {"labels": truth}, prediction, lesions=preset("panoptica"))
+
+
+def lesion_specks(data: Path, folder: Path) -> None:
+    lesions(data, folder, 100_000)
+
+
 def detection(data: Path, folder: Path) -> None:
     truth, confidences = lesion_maps()
     lay_out(folder, Task.DETECTION, {"labels": truth}, confidences)
@@ -187,7 +201,18 @@ def command(count: int, size: tuple[int, ...]) -> Callable[[Path, Path], None]:
 
 MAKERS = {
     maker.__name__: maker
-    for maker in (labels, whole_body, poor, registration, synthesis, detection, detection_specks, huge)
+    for maker in (
+        labels,
+        whole_body,
+        poor,
+        lesions,
+        lesion_specks,
+        registration,
+        synthesis,
+        detection,
+        detection_specks,
+        huge,
+    )
 } | {
     "one_case": command(1, (122, 101, 30)),
     "twenty_cases": command(20, BRAIN_SIZE),

@@ -32,6 +32,20 @@ def fidopt(folder: Path) -> Work:
     return work
 
 
+def lesion_scores(folder: Path) -> Work:
+    """Only the lesion-wise scores, by every rule."""
+    from fidopt.contracts.lesions import PRESETS, preset
+    from fidopt.imaging.nifti import read_nifti
+    from fidopt_evaluation.measures.lesions import compare_lesions
+
+    def work() -> dict[str, float]:
+        truth, prediction = (read_nifti(next(folder.rglob(f"{name}.nii.gz"))) for name in ("labels", "SEG"))
+        maps: list[Any] = [truth.read().__getitem__, prediction.read().__getitem__]
+        return {name: compare_lesions(maps[0], maps[1], truth.grid, preset(name)).found for name in PRESETS}
+
+    return work
+
+
 def reading(folder: Path) -> Work:
     from fidopt.imaging.nifti import read_nifti
 
@@ -94,6 +108,23 @@ def monai(folder: Path) -> Work:
                 rows.append((metrics.compute_dice(*masks).item(), hd95.item(), nsd.item()))
         # Its surfaces are other ones, so only its Dice is comparable.
         return _means("dice monai_hd95 monai_nsd", rows)
+
+    return work
+
+
+def panoptica(folder: Path) -> Work:
+    import panoptica as peer
+
+    read = _reader(folder)
+    evaluator = peer.Panoptica_Evaluator(
+        expected_input=peer.InputType.SEMANTIC,
+        instance_approximator=peer.ConnectedComponentsInstanceApproximator(),
+        instance_matcher=peer.NaiveThresholdMatching(),
+    )
+
+    def work() -> dict[str, float]:
+        result = evaluator.evaluate(read("SEG")[0], read("labels")[0], verbose=False)["ungrouped"]
+        return {"lesion_f1": float(result.rq), "panoptic_quality": float(result.pq)}
 
     return work
 

@@ -37,7 +37,7 @@ class Case:
             if self.job is None:
                 raise BadOutput(Cause.NO_OUTPUT, "The case has no output.")
             evaluation = self.truth.evaluation
-            wanted = Wanted(self.truth.expected, evaluation.labels, classes=evaluation.classes, truth=self.truth)
+            wanted = Wanted(self.truth.expected, evaluation.terminology, classes=evaluation.classes, truth=self.truth)
             return kind(self.truth, kind.read(self.job / "output", wanted), self.job), None
         except BadOutput as bad:
             return kind(self.truth, None), bad.failure

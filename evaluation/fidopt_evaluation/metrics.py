@@ -16,7 +16,7 @@ from fidopt.contracts.evaluation import DEFAULT_TOLERANCE
 from fidopt.imaging.geometry import Grid, Volume, reorder_onto
 from fidopt.imaging.label_maps import label_ids
 from fidopt.imaging.nifti import check_finite, naming
-from fidopt.imaging.otsu import otsu_body
+from fidopt.imaging.otsu import scored_body
 from fidopt_evaluation.measures import warping
 from fidopt_evaluation.measures.labels import numbered
 from fidopt_evaluation.measures.overlap import Overlap, compare_structures
@@ -104,7 +104,8 @@ def image_similarity(
     if not (dynamic_range > 0 and np.isfinite([low, dynamic_range]).all()):
         raise Refusal("low must be finite, and dynamic_range finite and above 0.")
     first = _volume("real", real, None)
-    body = otsu_body(first) if mask is None else _volume("mask", mask, None, like=first).voxels
+    modality = "ct" if low == CT_LOW else ""
+    body = scored_body(first, modality) if mask is None else _volume("mask", mask, None, like=first).voxels
     return measure_similarity(first, _volume("synthetic", synthetic, None, like=first).voxels, body, low, dynamic_range)
 
 

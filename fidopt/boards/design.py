@@ -28,6 +28,11 @@ def dataset_facts(descriptor: Descriptor) -> dict[str, str]:
         "Anatomy": descriptor.anatomy,
         "Truth": " ".join(filter(None, (truth.about, truth.labels_about))) or "Its source is not stated.",
         "Kind of truth": truth.quality,
+        "Regions": "; ".join(
+            f"{name}: {', '.join(truth.labels.get(each, str(each)) for each in ids)}"
+            for name, ids in truth.regions.items()
+        ),
+        "Lesion rule": truth.lesions.in_words if truth.lesions else None,
         "Licence": ". ".join(filter(None, (descriptor.spdx, descriptor.licence))),
         "Credit": descriptor.credit,
         "Paper": descriptor.paper,

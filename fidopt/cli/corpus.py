@@ -72,6 +72,7 @@ def build(
     nifti: Annotated[bool, typer.Option("--nifti", help="Write NIfTI instead of OME-Zarr.")] = False,
 ) -> None:
     """Build a dataset from its provider's files into FIDOPT_DATA. An interrupted build resumes."""
+    from fidopt.cli.summaries import print_references
     from fidopt.corpus.build import build_dataset
     from fidopt.corpus.built import dataset_folder
     from fidopt.local.alignment import elastix_align
@@ -81,6 +82,7 @@ def build(
     print(f"{built.name}: {len(built.cases)} {split} cases in {dataset_folder(built.name, split)}")
     if reason := built.descriptor.apart_reason:
         _say(f"{built.name} stands apart from the official leaderboards: {reason}.")
+    print_references(built)
 
 
 def convert(names: Datasets, development: Development = False, record: Record = False) -> None:

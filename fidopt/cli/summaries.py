@@ -31,7 +31,7 @@ def open_test_cases(name: str) -> "BuiltDataset":
     dataset = open_dataset(name)
     if notice := stale_notice(name):
         report(notice)
-    for warning in [*dataset.subset_warnings, *single_slices(dataset.cases)]:
+    for warning in [*dataset.subset_warnings, *single_slices(dataset.descriptor, dataset.cases)]:
         report(f"Warning: {warning}")
     return dataset
 
@@ -63,11 +63,14 @@ def _summary(aggregate: dict[str, float]) -> tuple[str, str]:
 
 
 def print_summary(result: "Result") -> None:
+    from fidopt.contracts.rows import diagnoses
     from fidopt.local.results import kept_folder
 
     rows, provenance = result.rows, result.rows.provenance
     print(f"{provenance.method} on {provenance.dataset}")
     print_table([("", key, *_summary(aggregate)) for key, aggregate in rows.aggregates.items()])
+    for line in diagnoses(rows.case):
+        print(printable(f"Warning: {line}"))
     if provenance.unranked_reason:
         print(f"Not ranked: {provenance.unranked_reason}.")
     print(f"Rows: {result.path}")
@@ -80,3 +83,31 @@ def print_summary(result: "Result") -> None:
         f"{count} {cause}" for cause, count in Counter(row["cause"] for row in failed.values()).most_common()
     )
     print(f"{len(failed)} of {len(rows.case)} cases failed{': ' if causes else ''}{causes}.")
+
+
+def print_references(dataset: "BuiltDataset") -> None:
+    """Shows that a dataset can be scored, and the scale of its scores."""
+    from fidopt.contracts.text import several
+    from fidopt.corpus.export import evaluation_of
+    from fidopt.local.score import score_references
+    from fidopt.pipeline.score import EvaluatorFailed
+    from fidopt.tasks import metrics_of
+
+    try:
+        ids, found = score_references(dataset)
+    except EvaluatorFailed as failure:
+        raise Refusal(f"{dataset.name} was built, but cannot be scored: {failure}") from None
+    rows: list[tuple[str, ...]] = [("", "", "Perfect", "Do nothing")]
+    ties = []
+    for metric in metrics_of(evaluation_of(dataset, ids)):
+        aggregates = [found[kind].get(metric.key, {}) for kind in ("perfect", "nothing")]
+        values = [each.get("mean", each.get("value")) for each in aggregates]
+        if None not in values:
+            title = f"{metric.title} ({metric.unit})" if metric.unit else metric.title
+            rows.append(("", title, *(f"{value:.{metric.digits}f}" for value in values)))
+            ties += [values[0] == values[1]] * metric.ranked
+    coarse = ", at the resolution that methods are given" * dataset.descriptor.large
+    print(f"Scores of a perfect and a do-nothing output on {several(ids)}{coarse}:")
+    print_table(rows)
+    if ties and all(ties):
+        report("Warning: doing nothing scores as well there as a perfect output. Check the ground truth's files.")

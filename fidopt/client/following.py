@@ -56,6 +56,7 @@ def result_lines(view: SubmissionView, standing: Standing) -> Iterator[str]:
     for case in view.cases or ():
         numbers = (f"{key} {value:.4g}" for key, value in case.scores.items() if isinstance(value, float))
         yield f"  {case.id}: {case.detail or (case.cause and _explained(case.cause)) or ', '.join(numbers) or 'ok'}"
+    yield from (f"Warning: {diagnosis}" for diagnosis in view.diagnoses)
     line = standing.line
     if line and line.rank:
         yield f"Rank {line.rank}" + (

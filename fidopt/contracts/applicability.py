@@ -27,7 +27,7 @@ def _reasons(chosen: ChosenMethod, dataset_name: str, descriptor: Descriptor) ->
             yield f"it was trained on {seen}, whose images the dataset shares"
     yield from _image_reasons(method, descriptor)
     yield from _registration_reasons(method, descriptor)
-    truth = descriptor.truth.labels.values()
+    truth = [*descriptor.truth.labels.values(), *descriptor.truth.regions]
     if method.structures and not load_structures().producible(method.structures, truth):
         yield f"the dataset's truth holds none of its structures ({_some(method.structures)})"
 

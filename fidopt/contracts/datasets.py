@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, RootMod
 from fidopt.contracts.documents import Contract
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import Formula
+from fidopt.contracts.lesions import Lesions
 from fidopt.contracts.licences import Use, dataset_use
 from fidopt.contracts.tasks import CaseDescription, Channel, Modality, Task
 
@@ -35,7 +36,16 @@ def _micro_sign(value: Any) -> Any:
     return "µm" if value in ("um", "μm") else value
 
 
+def _listed(ids: Any) -> Any:
+    return [ids] if isinstance(ids, int) else ids
+
+
 def _without_background(labels: Any) -> Any:
+    if isinstance(labels, dict) and any(isinstance(value, list) for value in labels.values()):
+        raise ValueError(
+            'It maps each id to a name, as in {"1": "necrosis"}. Give unions of ids, which may overlap, as '
+            '"truth.regions": {"whole_tumour": [1, 2, 3]}.'
+        )
     return {key: name for key, name in labels.items() if key not in ("0", 0)} if isinstance(labels, dict) else labels
 
 
@@ -48,6 +58,8 @@ Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 ClassName = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), BeforeValidator(_as_text)
 ]
+Ids = Annotated[tuple[PositiveInt, ...], BeforeValidator(_listed)]
+RegionName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 Files = str | tuple[str, ...]
 
 
@@ -132,6 +144,12 @@ class Truth(Contract):
     """`automatic` (a model's unchecked output) and `weak` set the dataset apart."""
     labels: Annotated[dict[PositiveInt, str], BeforeValidator(_without_background)] = {}
     """The label maps' ids and their structures' names."""
+    regions: dict[RegionName, Annotated[Ids, Field(min_length=1)]] = {}
+    """Named unions of ids, which may overlap. Where given, they are the structures that are scored."""
+    ignore_labels: Ids = ()
+    """Ids whose voxels are taken out of both the ground truth and the prediction."""
+    lesions: Lesions | None = None
+    """Adds lesion-wise scores: the name of a challenge's rule, or a rule's parameters."""
     unscored_labels: tuple[PositiveInt, ...] = ()
     """Ids in the provider's label maps that become background."""
     labels_about: str | None = None
@@ -150,6 +168,15 @@ class Truth(Contract):
     """Classification: all the classes. Unless given, those that the cases have."""
     positive: ClassName | None = None
     """Classification: which of two classes is the positive one."""
+
+    @property
+    def named_ids(self) -> set[int]:
+        return {*self.labels, *self.ignore_labels}
+
+    @property
+    def structures(self) -> list[str]:
+        """The names of what is scored, as far as the descriptor gives them."""
+        return list(self.regions) or [name for each, name in self.labels.items() if each not in self.ignore_labels]
 
 
 class Draw(Contract):

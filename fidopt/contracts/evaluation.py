@@ -3,6 +3,8 @@
 from typing import Literal
 
 from fidopt.contracts.documents import Contract
+from fidopt.contracts.lesions import LesionRule
+from fidopt.contracts.structures import Structures
 from fidopt.contracts.tasks import Modality, Task
 from fidopt.contracts.versions import SCORER_VERSION
 
@@ -10,6 +12,7 @@ EVALUATION_FILE = "evaluation.yml"
 
 Formula = Literal["l2r_hd95", "l2r_tre", "synthrad_ms_ssim"]
 DEFAULT_TOLERANCE = 1.0
+IGNORED = "ignore"
 
 
 class EvaluationCase(Contract):
@@ -35,6 +38,11 @@ class Evaluation(Contract):
     large: bool = False
     labels: dict[int, str] = {}
     """The truth's ids and their structures' names. Empty in a registration means every id, named by its number."""
+    regions: dict[str, tuple[int, ...]] = {}
+    """Unions of those ids, which may overlap. Where given, they are the structures that are scored."""
+    ignore_labels: tuple[int, ...] = ()
+    """Where the truth has one of these ids, both maps count as background."""
+    lesions: LesionRule | None = None
     tolerance: dict[str, float] = {}
     """The surface Dice's tolerance for each structure, in `unit`."""
     aliases: dict[str, str] = {}
@@ -51,6 +59,20 @@ class Evaluation(Contract):
     all_positive: bool = False
     """Every case of a detection has a lesion, so there is no AUROC."""
     cases: tuple[EvaluationCase, ...]
+
+    @property
+    def terminology(self) -> dict[int, str]:
+        """Names every id that the truth may hold, for a label map that uses the dataset's ids."""
+        return self.labels | dict.fromkeys(self.ignore_labels, IGNORED)
+
+    @property
+    def names(self) -> list[str]:
+        """What a prediction's terminology may call its ids."""
+        return list(dict.fromkeys([*self.labels.values(), *self.regions]))
+
+    @property
+    def structures(self) -> Structures:
+        return Structures(aliases=self.aliases, merges=self.merges)
 
     def has(self, role: str) -> bool:
         return any(role in case.files for case in self.cases)

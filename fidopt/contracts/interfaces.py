@@ -14,6 +14,8 @@ SocketKind = Literal["image", "segmentation", "field", "file", "value"]
 
 INPUTS_FILE = "inputs.json"
 FIELD_FILE = "DVF.nii.gz"
+READING_FILE = "reading.txt"
+"""Beside an accepted field: the convention of the file that it was rewritten from, if that was another."""
 LABELS_FILE = "SEG.nii.gz"
 TERMINOLOGY_FILE = "terminology.json"
 

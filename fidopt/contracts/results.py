@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from fidopt.contracts.documents import OrLater
+from fidopt.contracts.rows import diagnoses
 from fidopt.contracts.runs import Cause
 
 
@@ -64,3 +65,8 @@ class SubmissionView(BaseModel):
     cases: tuple[CaseView, ...] | None = None
     problem: str | None = None
     """For organisers: what the failed job reported."""
+
+    @property
+    def diagnoses(self) -> list[str]:
+        """What seems wrong with the outputs. It comes from `cases`, so hidden cases tell a participant nothing."""
+        return list(diagnoses({case.id: case.scores for case in self.cases or ()}, simulated=self.simulated))

@@ -1,5 +1,7 @@
 """A rows file under `results/`: the evaluator's `metrics.json`, with a record of what was scored and how."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict
@@ -63,3 +65,18 @@ class Rows(Contract):
     def metrics(self) -> dict[str, Any]:
         """The document that a board reads."""
         return {"case": self.case, "aggregates": self.aggregates, **(self.model_extra or {})}
+
+
+def diagnoses(cases: Mapping[str, Mapping[str, Any]], *, simulated: bool = False) -> Iterator[str]:
+    """What our evaluator found wrong with the outputs: one line for each kind of mistake, the commonest first.
+
+    Any method has bad cases, so one that nothing explains is mentioned only if most real cases are like it.
+    """
+    kinds = defaultdict(list)
+    for case, row in cases.items():
+        if isinstance(found := row.get("diagnosis"), dict) and found.keys() >= {"kind", "message"}:
+            kinds[str(found["kind"])].append(case)
+    for kind, affected in sorted(kinds.items(), key=lambda item: -len(item[1])):
+        if kind != "unknown" or (2 * len(affected) > len(cases) and not simulated):
+            message = cases[affected[0]]["diagnosis"]["message"]
+            yield f"In {len(affected)} of {len(cases)} cases, such as {affected[0]}: {message}"

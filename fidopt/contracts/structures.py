@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from typing import Literal
 
 from fidopt.contracts.documents import Contract, read_document
 from fidopt.contracts.locations import search_path
+from fidopt.contracts.text import several
 
 STRUCTURES_FILE = "structures.json"
 _SIDES = ("left", "right")
+_MOST_COMPARED = 200
 
 
 @lru_cache(4096)
@@ -51,6 +54,23 @@ class Structures(Contract):
     def producible(self, method_names: Iterable[str], truth_names: Iterable[str]) -> set[str]:
         """The truth's structures of which a method with these names writes at least a part."""
         return set(self.match(method_names, truth_names).values())
+
+    def unmatched(self, method_names: Iterable[str], truth_names: Iterable[str]) -> str | None:
+        """Says that a terminology shares no name with the dataset, or which of its names seem to be misspelt."""
+        written, truth = list(dict.fromkeys(method_names)), list(truth_names)
+        matches = self.match(written, truth)
+        lacking = {_folded(name): name for name in truth if name not in matches.values()}
+        strays = [name for name in written if name not in matches][:_MOST_COMPARED] if lacking else []
+        # Beside names that do match, a known structure is another one and no misspelling.
+        strays = [name for name in strays if not (matches and _folded(name) in self._spellings)]
+        nearest = {name: get_close_matches(_folded(name), lacking, 1, 0.8 if matches else 0.5) for name in strays}
+        guesses = several([f'"{name}" for "{lacking[near[0]]}"' for name, near in nearest.items() if near], 10)
+        if written and not matches:
+            return (
+                f"None of its names ({several(written, 10)}) is one of the dataset's ({several(truth, 10)}). "
+                f"{f'The nearest are {guesses}. ' * bool(guesses)}Use the dataset's in terminology.json."
+            )
+        return f"Some names in terminology.json match no structure. Did it mean {guesses}?" if guesses else None
 
     def _parts(self, name: str) -> set[str]:
         """The keys of a merge's parts, and of their parts."""

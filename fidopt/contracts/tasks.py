@@ -1,7 +1,9 @@
 """The tasks' names, and the words that describe their images. `fidopt.tasks` says what each task is."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints
 
 from fidopt.contracts.documents import Contract
 
@@ -18,7 +20,7 @@ Modality = Literal[
     "ct", "cbct", "fluorescence", "fundus", "microct", "mr", "pet", "spect", "us", "xray", "photo", "shg",
     "brightfield", "chlorophyll", "optical", "sar", "em",
 ]  # fmt: skip
-Channel = Literal["t1", "t1c", "t2", "flair", "pd", "dwi", "adc"]
+Channel = Annotated[str, StringConstraints(pattern=r"^\w[\w .+*/()-]{0,49}$")]
 Split = Literal["test", "development"]
 
 

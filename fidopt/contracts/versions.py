@@ -52,6 +52,13 @@ CORRECTIONS: tuple[Correction, ...] = (
         lambda evaluation: evaluation.has("target"),
         reading_only=True,
     ),
+    Correction(
+        2,
+        "Without a mask, the padding outside a CT's field of view no longer makes air count as body.",
+        lambda evaluation: (
+            evaluation.has("target") and not evaluation.has("mask") and evaluation.modalities[-1] in ("ct", "cbct")
+        ),
+    ),
 )
 
 SCORER_VERSION = str(max((correction.version for correction in CORRECTIONS), default=1))

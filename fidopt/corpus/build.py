@@ -117,7 +117,7 @@ def build_dataset(
     descriptor = dataset.descriptor
     if descriptor.derivation:
         return _build_derived(dataset, split, progress)
-    tolerances(descriptor, list(descriptor.truth.labels.values()))
+    tolerances(descriptor, descriptor.truth.structures)
     if nifti and descriptor.large:
         raise Refusal('"large" images are read block by block, which needs OME-Zarr. Leave out --nifti.')
     if source is None and not find_case_ids(descriptor, dataset.folder):
@@ -144,7 +144,7 @@ def refresh(dataset: Described, split: Split, progress: Progress = silently) -> 
     same_cases = old.descriptor.model_dump(include=choosing) == descriptor.model_dump(include=choosing)
     listed = set(descriptor.test if split == "test" else descriptor.development) - set(descriptor.exclude)
     same_cases = listed == {case.id for case in old.cases} if listed else same_cases
-    same_labels = set(old.descriptor.truth.labels) == set(descriptor.truth.labels) or _names_all(descriptor, old)
+    same_labels = old.descriptor.truth.named_ids == descriptor.truth.named_ids or _names_all(descriptor, old)
     if shaping(old.descriptor) != shaping(descriptor) or not same_cases or not same_labels:
         raise Refusal(f"The descriptor of {name} now asks for other cases or files. Run `{command}`.")
     table = _refreshed_table(dataset, old, progress)
@@ -224,7 +224,8 @@ def _subsets(name: str, descriptor: Descriptor, test: Patients) -> Subsets:
 
 def _names_all(descriptor: Descriptor, index: Index) -> bool:
     files = (file for case in index.cases for role, file in case.files.items() if role.endswith("labels"))
-    return all(file.image and set(file.image.labels) <= set(descriptor.truth.labels) for file in files)
+    truth = descriptor.truth
+    return not truth.labels or all(file.image and set(file.image.labels) <= truth.named_ids for file in files)
 
 
 def _build_from(

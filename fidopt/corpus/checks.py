@@ -18,6 +18,7 @@ from fidopt.imaging.chunks import blocks, boxes
 from fidopt.imaging.geometry import Volume, Voxels, reorder_onto
 from fidopt.imaging.otsu import CT_AIR, CT_PADDING, IN_HOUNSFIELD_UNITS, scored_body
 from fidopt.imaging.volumes import open_volume
+from fidopt.tasks import task_of
 
 SSIM_WINDOW = 7
 _RANGE_RATIO = 5
@@ -80,6 +81,11 @@ def absent_labels(index: Index) -> Iterator[str]:
     found = {label for image in images for label in image.labels}
     if absent := [f"{label} ({name})" for label, name in index.descriptor.truth.labels.items() if label not in found]:
         yield f"No {index.split} case holds the labels {several(absent)}."
+    truth = index.descriptor.truth
+    if empty := [name for name, ids in truth.regions.items() if found.isdisjoint(ids)]:
+        yield f"No {index.split} case holds any label of the regions {several(empty)}."
+    if truth.regions and (unscored := found.difference(truth.named_ids, *truth.regions.values())):
+        yield f"The labels {sorted(unscored)[:20]} have no name and are in no region, so they count as background."
 
 
 def differences(test: Index, development: Index) -> Iterator[str]:
@@ -127,8 +133,10 @@ def unit_warnings(descriptor: Descriptor, content: Content) -> Iterator[str]:
             yield f'The CT in "{role}" spans less than {_NARROWEST_CT}, so it seems normalised, not in Hounsfield units'
 
 
-def single_slices(cases: Sequence[BuiltCase]) -> list[str]:
+def single_slices(descriptor: Descriptor, cases: Sequence[BuiltCase]) -> list[str]:
     """The problem of label maps that are 3D with one slice. It needs only the index, so every run can repeat it."""
+    if not task_of(descriptor.task).scores_surfaces:
+        return []
     labels = ((case, facts) for case in cases for role, facts in case.images.items() if kind_of(role) == "labels")
     flat = list(dict.fromkeys(case.id for case, facts in labels if len(facts.size) == 3 and 1 in facts.size))
     return [
@@ -139,7 +147,7 @@ def single_slices(cases: Sequence[BuiltCase]) -> list[str]:
 
 def check_settings(descriptor: Descriptor, cases: Sequence[BuiltCase]) -> list[str]:
     """Refuses cases that cannot be scored, and gives a warning for each setting that does not fit the data."""
-    problems, targets = single_slices(cases), {}
+    problems, targets = single_slices(descriptor, cases), {}
     for case in (case for case in cases if "target" in case.stored):
         try:
             targets[case.id] = _measure_target(case, descriptor.modalities[-1], descriptor.large)
@@ -244,7 +252,10 @@ def _body_warnings(descriptor: Descriptor, targets: dict[str, _Target]) -> Itera
 def _tolerances(descriptor: Descriptor, cases: Sequence[BuiltCase]) -> Iterator[str]:
     """The default suits voxels of about a millimetre."""
     spacings = [case.images["labels"].spacing for case in cases if "labels" in case.stored]
-    if not spacings or descriptor.truth.tolerance_mm != DEFAULT_TOLERANCE:
+    if (
+        not (spacings and task_of(descriptor.task).scores_surfaces)
+        or descriptor.truth.tolerance_mm != DEFAULT_TOLERANCE
+    ):
         return
     finest, coarsest = np.median(np.sort(spacings), axis=0)[[0, -1]]
     fewest, most = _TOLERANCE_IN_VOXELS

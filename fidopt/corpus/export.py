@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from fidopt.contracts.case_sets import CASE_SET_FILE, CaseEntry, CaseSet
@@ -62,15 +63,19 @@ def evaluation_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> E
     labels, names = truth.labels, Structures()
     if task_of(descriptor.task).writes_terminology:
         found = sorted({label for case in dataset.cases for label in case.images["labels"].labels})
-        labels = labels or {label: str(label) for label in found}
-        names = _bearing_on(load_structures(), list(labels.values()))
+        labels = labels or {label: str(label) for label in sorted({*found, *chain(*truth.regions.values())})}
+        labels = {label: name for label, name in labels.items() if label not in truth.ignore_labels}
+        names = _bearing_on(load_structures(), [*labels.values(), *truth.regions])
     shared = ("task", "modalities", "dimension", "unit", "registration", "large")
     every, chosen = ([case.stored for case in cases] for cases in (dataset.cases, _chosen(dataset, only)))
     return Evaluation(
         dataset=dataset.name,
         **{key: getattr(descriptor, key) for key in shared},
         labels=labels,
-        tolerance=tolerances(descriptor, list(labels.values())),
+        regions=truth.regions,
+        ignore_labels=truth.ignore_labels,
+        lesions=truth.lesions,
+        tolerance=tolerances(descriptor, list(truth.regions or labels.values())),
         aliases=names.aliases,
         merges=names.merges,
         other_labels=tuple(descriptor.other_labels),
@@ -91,9 +96,8 @@ def tolerances(descriptor: Descriptor, names: list[str]) -> dict[str, float]:
     known = set(map(structures.key, names))
     # Tolerances that a derived dataset inherits may name structures that it leaves out.
     if not descriptor.derivation and (stray := [name for name in given if structures.key(name) not in known]):
-        raise Refusal(
-            f'"truth.tolerance_mm" names "{stray[0]}", which "truth.labels" does not.{suggest(stray[0], names)}'
-        )
+        key = "truth.regions" if descriptor.truth.regions else "truth.labels"
+        raise Refusal(f'"truth.tolerance_mm" names "{stray[0]}", which "{key}" does not.{suggest(stray[0], names)}')
     return {name: by_key.get(structures.key(name), DEFAULT_TOLERANCE) for name in names}
 
 

@@ -157,7 +157,7 @@ def _read_labels(
         return replace(found, voxels=mapped(found.voxels, lambda voxels: voxels != 0, np.uint8))
     ids = {int(value) for value in values} - {0}
     dropped = sorted(ids & set(truth.unscored_labels)) if main else []
-    if main and truth.labels and (unknown := sorted(ids - set(truth.labels) - set(dropped))):
+    if main and truth.labels and (unknown := sorted(ids - truth.named_ids - set(dropped))):
         called = "".join(
             f' It calls {each.value} "{each.name}".' for each in found.segments if each.value in unknown[:5]
         )

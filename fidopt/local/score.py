@@ -1,5 +1,6 @@
 """From outputs to a results file: the end of `fidopt run`, and all of `fidopt score`."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -15,15 +16,19 @@ from fidopt.contracts.rows import Provenance, Rows
 from fidopt.contracts.runs import Failure, Outcome
 from fidopt.contracts.text import Progress, silently
 from fidopt.corpus.built import BuiltDataset
+from fidopt.corpus.cases import BuiltCase
 from fidopt.corpus.export import export_cases
 from fidopt.local.results import SUBMITTED, Result, rows_path, write_result
 from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import scratch_folder
 from fidopt.pipeline.predictions import needs_accepting, prediction_outputs
-from fidopt.pipeline.score import built_in_scores
+from fidopt.pipeline.score import built_in_scores, evaluate
+from fidopt.pipeline.trials import reference_outputs
 from fidopt.sandbox.base import Sandbox
 from fidopt.sandbox.choice import choose_sandbox
+from fidopt.sandbox.processes import ProcessSandbox
+from fidopt.tasks import task_of
 
 
 def export(dataset: BuiltDataset, folder: Path, only: Sequence[str] | None = None) -> Cases:
@@ -86,6 +91,36 @@ def score_predictions(
             }
         path = rows_path(SUBMITTED, name, dataset.name)
         return score_and_record(sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, progress)
+
+
+def score_references(dataset: BuiltDataset) -> tuple[list[str], dict[str, dict[str, Any]]]:
+    """The cases that were tried, and the aggregates of a `perfect` output and of one that does `nothing` on them.
+
+    The files are our own, so the evaluator runs as a plain process and a build needs no container engine.
+    """
+    ids = _cases_to_try(dataset)
+    with scratch_folder() as scratch:
+        cases, found = export(dataset, scratch / "truth", ids), {}
+        for kind in ("perfect", "nothing"):
+            outputs = reference_outputs(cases, kind, scratch / kind)
+            metrics = evaluate(ProcessSandbox(), cases, outputs, scratch / f"{kind}-scores")
+            if failed := [f"{case}: {row['error']}" for case, row in metrics["case"].items() if row["status"] != "ok"]:
+                raise Refusal.listing(f"{dataset.name} was built, but its ground truth fails as an output:", failed)
+            found[kind] = metrics["aggregates"]
+    return ids, found
+
+
+def _cases_to_try(dataset: BuiltDataset) -> list[str]:
+    """The smallest case with something to find, and where scores compare classes, that of each class."""
+    task, smallest = task_of(dataset.descriptor.task), dict[str | None, str]()
+
+    def order(case: BuiltCase) -> tuple[bool, int]:
+        images = case.images.values()
+        return not any(facts.labels for facts in images), max(math.prod(facts.size) for facts in images)
+
+    for case in sorted(dataset.cases, key=order):
+        smallest.setdefault(task.class_of(case.stored), case.id)
+    return sorted(smallest.values())
 
 
 def _why_unranked(name: str, licence: str | None) -> str | None:

@@ -37,7 +37,7 @@ def accept_outputs(
         large=cases.case_set.large,
         unit=cases.evaluation.unit if cases.interface.task else "mm",
         voxels=voxels,
-        terminology=cases.evaluation.labels if cases.interface.task else None,
+        terminology=cases.evaluation.terminology if cases.interface.task else None,
         classes=cases.evaluation.classes if cases.interface.task else (),
         items=tuple(items.values()),
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from fidopt.contracts.documents import content_problem
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import INPUTS_FILE, Socket
+from fidopt.contracts.interfaces import INPUTS_FILE, READING_FILE, Socket
 from fidopt.contracts.jobs import METRICS_FILE, PREDICTIONS_FILE, Job, SocketValue, describe_job, new_pk
 from fidopt.contracts.runs import Cause, Limits, Outcome
 from fidopt.contracts.text import Progress, silently
@@ -182,6 +182,8 @@ def _stage_jobs(
                 for socket in cases.interface.outputs
                 for file in output_files(cases.interface, socket, output)
             ]
+            if not inline and (note := output / READING_FILE).is_file() and not note.is_symlink():
+                link_or_copy(note, input_folder / pk / "output" / READING_FILE)
             jobs[case_id] = Job(pk, _describe_inputs(cases, case_id), values, outcome.seconds or None)
     (input_folder / PREDICTIONS_FILE).write_text(json.dumps([describe_job(job) for job in jobs.values()]))
     (input_folder / INPUTS_FILE).write_text("[]")

@@ -65,7 +65,7 @@ def _stage_image(socket: Socket, source: Path, input_folder: Path, large: bool, 
 def with_atlases(algorithm: Algorithm, development: Cases, folder: Path) -> Algorithm:
     """Writes the labelled development cases that a method with `"atlases": true` finds at `FIDOPT_MODEL`."""
     read = open_level if development.case_set.large else open_volume
-    write_document(folder / TERMINOLOGY_FILE, development.evaluation.labels)
+    write_document(folder / TERMINOLOGY_FILE, development.evaluation.terminology)
     patients = {}
     for number, entry in enumerate(development.case_set.cases):
         atlas = folder / f"{number:03d}"

@@ -8,6 +8,7 @@ from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.interfaces import Interface
+from fidopt.contracts.lesions import LesionRule
 from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.tasks import Task
 from fidopt.tasks.base import Metric, TaskDefinition
@@ -32,13 +33,14 @@ def metrics_of(evaluation: Evaluation) -> list[Metric]:
 def default_scoring(evaluation: Evaluation) -> Scoring:
     """A column for each of the dataset's metrics."""
     first, *others = (metric.column for metric in metrics_of(evaluation))
+    others += task_of(evaluation.task).structure_columns(evaluation)
     several = any(not column.exclude_from_ranking for column in others)
     return Scoring(score=first, extra_columns=tuple(others), method="mean" if several else "absolute")
 
 
 def is_best_when_idle(key: str) -> bool:
     """Whether our evaluator gives a do-nothing output the best value of this metric."""
-    blanks = (Evaluation(dataset="", task=name, modalities=("ct",), cases=()) for name in Task)
+    blanks = (Evaluation(dataset="", task=name, modalities=("ct",), lesions=LesionRule(), cases=()) for name in Task)
     return any(
         each.best_when_idle and each.key == key for blank in blanks for each in task_of(blank.task).metrics(blank)
     )

@@ -29,7 +29,10 @@ CaseContent = Mapping[str, Volume | NDArray[np.float64] | str]
 """What a case's files hold, by role: images, landmarks, or the true class."""
 CaseFiles = Mapping[str, StoredFile]
 """What a built dataset's index says of a case's files, by role."""
-Diagnosis = Literal["ras", "inverse", "voxels", "axis-order", "positions", "no-motion", "unknown"]
+Diagnosis = Literal[
+    "ras", "inverse", "voxels", "axis-order", "positions", "no-motion", "names", "swapped-ids", "intensity-scale",
+    "unknown",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,10 @@ class Verdict:
     def after(self, *lines: str) -> "Verdict":
         return replace(self, lines=(*lines, *self.lines))
 
+    def for_row(self) -> dict[str, Any]:
+        """As it stands in a case's entry in `metrics.json`, which participants see only for public cases."""
+        return {"diagnosis": {"kind": self.diagnosis, "message": " ".join(self.lines)}}
+
     def as_json(self) -> dict[str, Any]:
         return {
             "passed": self.passed,
@@ -155,6 +162,8 @@ class TaskDefinition(ABC):
     keys: tuple[str, ...] = ("channels",)
     """The descriptor's keys that this task takes and some other does not, such as `truth.geometry`."""
     modality_count: int = 1
+    scores_surfaces: bool = False
+    """Whether its label maps are compared by the distances between their surfaces."""
     failed_case: str
     """Ends the sentence "A failed case is scored as"."""
     predictions: str = "One <case>.nii.gz for each case"
@@ -180,6 +189,10 @@ class TaskDefinition(ABC):
 
     @abstractmethod
     def metrics(self, evaluation: Evaluation) -> Sequence[Metric]: ...
+
+    def structure_columns(self, evaluation: Evaluation) -> Sequence[Column]:
+        """Columns for single structures, which a board shows after the metrics."""
+        return ()
 
     @abstractmethod
     def perfect_output(self, case: KnownCase) -> Outputs: ...

@@ -1,7 +1,7 @@
-"""Finds the convention in which a field that should hold a known shift was written."""
+"""Finds the convention in which a field was written, from a known shift or from the ground truth of a case."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +17,8 @@ _SPREAD = 2
 """Single points may err this many times as much."""
 _STILL = 0.15
 _NOISE = 0.05
+_EXPLAINED = 0.75
+"""On a real case, a reading explains a field when it leaves this share of the error of no registration, or less."""
 
 Units = Literal["lps", "ras", "voxels", "spacings", "image axes", "normalised"]
 
@@ -54,6 +56,8 @@ _NO_MOTION = (
     "image is read. For a network that needs real anatomy, add --on DATASET CASE."
 )
 _WRONG_LENGTH = "Either the method stops early, or the field was computed at another resolution and not scaled."
+_WORSE = "The field is worse than no registration."
+_UNEXPLAINED_ON_CASE = "No usual mistake of convention explains that. `fidopt check` tests a method on a known shift."
 _UNEXPLAINED = (
     "No usual mistake of convention explains that. Warp the moving image with your tool's own resampler: if that fits "
     "the fixed image, the conversion of the field is wrong, and if not, the registration failed. For a network that "
@@ -138,6 +142,21 @@ def judge_field(values: Points, points: Points, grid: Grid, shift: Points, unit:
     return Verdict("unknown", (seen, length)) if share > 0 else Verdict("inverse", (seen, _INVERSE, length))
 
 
+def diagnose_field(values: Points, points: Points, grid: Grid, error_of: Callable[[Points], float]) -> Verdict | None:
+    """For a field that is worse than no registration. `error_of` takes displacements at `points`."""
+    nothing, own = error_of(np.zeros_like(values)), error_of(values)
+    if not nothing or own <= (1 + _NOISE) * nothing:
+        return None
+    errors = {each: error_of(each.displacements(values, points, grid)) / nothing for each in _readings(grid.dimension)}
+    # Positions are plain to see even where the registration itself achieves nothing.
+    best = min(errors, key=errors.__getitem__)
+    is_plain = best.positions and np.linalg.norm(best.displacements(values, points, grid)) < np.linalg.norm(values) / 4
+    limit = 1 + TOLERANCE if is_plain else _EXPLAINED
+    if fitting := _best_fits(errors, limit):
+        return _explain(fitting, _WORSE)
+    return Verdict("unknown", (_WORSE, _UNEXPLAINED_ON_CASE))
+
+
 def _error(displacements: Points, wanted: Points, spread: float = _SPREAD) -> float:
     """As a fraction of the wanted length: the median vector's error, or the typical point's divided by `spread`."""
     overall = np.linalg.norm(np.median(displacements, axis=0) - wanted)
@@ -145,9 +164,9 @@ def _error(displacements: Points, wanted: Points, spread: float = _SPREAD) -> fl
     return float(max(overall, typical / spread) / np.linalg.norm(wanted))
 
 
-def _best_fits(errors: dict[Reading, float]) -> list[Reading]:
+def _best_fits(errors: dict[Reading, float], limit: float = TOLERANCE) -> list[Reading]:
     """The readings that fit about as well as the best, those with the fewest mistakes first."""
-    limit = min(TOLERANCE, min(errors.values()) + TOLERANCE / 2)
+    limit = min(limit, min(errors.values()) + TOLERANCE / 2)
     fitting = [reading for reading, error in errors.items() if error <= limit]
     return sorted(fitting, key=lambda reading: (len(reading.mistakes), round(errors[reading], 6)))
 

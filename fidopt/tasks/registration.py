@@ -42,6 +42,7 @@ class Registration(TaskDefinition):
     simulated_roles = ("fixed_landmarks", "moving_landmarks")
     keys = ("registration", "other_labels", "alignment")
     modality_count = 2
+    scores_surfaces = True
     failed_case = "no registration"
 
     def metrics(self, evaluation: Evaluation) -> list[Metric]:
@@ -52,7 +53,7 @@ class Registration(TaskDefinition):
             Metric("tre30", "TRE30", "lower", unit, digits=2, applies=points),
             Metric("rtre", "rTRE", "lower", digits=4, applies=points and evaluation.dimension == 2),
             Metric("l2r_tre", "TRE (Learn2Reg)", "lower", unit, digits=2, applies=points and "l2r_tre" in asked),
-            Metric("dice", "Dice", "higher", digits=3, worst=0, ranked=True, applies=labels),
+            Metric("dice", "Dice", "higher", digits=4, worst=0, ranked=True, applies=labels),
             Metric("hd95", "HD95", "lower", unit, digits=2, applies=labels),
             Metric("l2r_hd95", "HD95 (Learn2Reg)", "lower", "voxels", digits=2, applies=labels and "l2r_hd95" in asked),
             *(metric for name in evaluation.other_labels for metric in _other_label_metrics(name, unit)),
@@ -117,7 +118,7 @@ def _other_label_metrics(name: str, unit: str) -> list[Metric]:
     """Of a further pair of label maps. A dot in the key would split the column's path."""
     key, arguments = name.replace(".", "_"), (name,)
     return [
-        Metric(f"dice_{key}", f"Dice ({name})", "higher", digits=3, worst=0, function="dice", arguments=arguments),
+        Metric(f"dice_{key}", f"Dice ({name})", "higher", digits=4, worst=0, function="dice", arguments=arguments),
         Metric(f"hd95_{key}", f"HD95 ({name})", "lower", unit, digits=2, function="hd95", arguments=arguments),
     ]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.evaluation import Evaluation
@@ -10,11 +11,17 @@ from fidopt.contracts.interfaces import Socket
 from fidopt.contracts.methods import Method
 from fidopt.contracts.tasks import Modality, Task
 from fidopt.imaging.geometry import Volume
-from fidopt.imaging.otsu import otsu_body
-from fidopt.tasks.base import CaseContent, KnownCase, Metric, Outputs, Scored, TaskDefinition
+from fidopt.imaging.otsu import scored_body
+from fidopt.tasks.base import CaseContent, KnownCase, Metric, Outputs, Scored, TaskDefinition, Verdict
 from fidopt.tasks.phantom import Likeness, Phantom, image_of, voxel_centres
 
 IMAGE_FILE = "SYN.nii.gz"
+
+_NO_BETTER = "It does no better than a constant image."
+_NEARLY = 0.95
+_NARROW = 20
+"""An image whose values span this many times less than the real one's was left normalised."""
+_CORRELATED = 0.7
 
 
 class Synthesis(TaskDefinition):
@@ -33,9 +40,9 @@ class Synthesis(TaskDefinition):
         return [
             Metric("mae", "MAE", "lower", "HU" if is_ct else "", digits=error_digits, ranked=True),
             Metric("psnr", "PSNR", "higher", "dB", digits=2, worst=0, ranked=True),
-            Metric("ssim", "SSIM", "higher", digits=3, worst=-1, ranked=True),
-            Metric("synthrad_ms_ssim", "MS-SSIM (SynthRAD)", "higher", digits=3, worst=0, applies=synthrad),
-            Metric("geometry_dice", "Dice (anatomy)", "higher", digits=3, worst=0, applies=geometry),
+            Metric("ssim", "SSIM", "higher", digits=4, worst=-1, ranked=True),
+            Metric("synthrad_ms_ssim", "MS-SSIM (SynthRAD)", "higher", digits=4, worst=0, applies=synthrad),
+            Metric("geometry_dice", "Dice (anatomy)", "higher", digits=4, worst=0, applies=geometry),
             Metric("geometry_hd95", "HD95 (anatomy)", "lower", evaluation.unit, digits=2, applies=geometry),
         ]
 
@@ -63,12 +70,8 @@ class Synthesis(TaskDefinition):
         ]
         if scored.scores["mae"] < constant["mae"]:
             return lines, None
-        is_ct = scored.case.evaluation.modalities[-1] == "ct"
-        units = "Hounsfield units" if is_ct else "the units of the dataset's real images"
-        return lines, (
-            f"It does no better than a constant image. Check that the output is in {units}, not normalised, and that "
-            "the array is written in the order in which it was read."
-        )
+        found = scored.scores.get("diagnosis")
+        return lines, found["message"] if found else _no_better(scored.case.evaluation.modalities[-1])
 
     def descriptor_problems(self, descriptor: Descriptor) -> Iterator[str]:
         yield from super().descriptor_problems(descriptor)
@@ -79,9 +82,43 @@ class Synthesis(TaskDefinition):
 TASK = Synthesis()
 
 
+def diagnose_image(real: NDArray[np.float64], synthetic: NDArray[np.float64], modality: str) -> Verdict | None:
+    """From the two images' values at some voxels of the body, if a constant image would do as well."""
+    if not real.size or not np.ptp(synthetic):
+        return None
+    error = np.abs(synthetic - real).mean()
+    if not error or error < _NEARLY * np.abs(real - np.median(real)).mean():
+        return None
+    units, (low, high) = _units(modality), (synthetic.min(), synthetic.max())
+    if max(-low, high) < _NARROW / 2 and _NARROW * max(-low, high) < np.abs(real).max():
+        found = f"Its values lie between {low:.2g} and {high:.2g}, so it is still normalised. Convert it to {units}."
+        return Verdict("intensity-scale", (_NO_BETTER, found))
+    if np.ptp(real) and abs(np.corrcoef(real, synthetic)[0, 1]) > _CORRELATED:
+        slope, offset = np.polyfit(synthetic, real, 1)
+        if np.abs(slope * synthetic + offset - real).mean() < error / 2:
+            found = f"It follows the real image on another scale, as {slope:.3g} * output {offset:+.4g}."
+            return Verdict("intensity-scale", (_NO_BETTER, found, f"Write it in {units}."))
+    return Verdict("unknown", (_no_better(modality),))
+
+
+def _units(modality: str) -> str:
+    return "Hounsfield units" if modality == "ct" else "the units of the dataset's real images"
+
+
+def _no_better(modality: str) -> str:
+    return (
+        f"{_NO_BETTER} Check that the output is in {_units(modality)}, not normalised, and that the array is written "
+        "in the order in which it was read."
+    )
+
+
 def _median_image(case: KnownCase) -> Volume:
     """Filled with the real image's median inside the body that is scored."""
     target = case.volume("target")
     voxels = target.read().astype(np.float32)
-    body = case.volume("mask").read() > 0 if "mask" in case.files else otsu_body(target)[...]
+    body = (
+        case.volume("mask").read() > 0
+        if "mask" in case.files
+        else scored_body(target, case.evaluation.modalities[-1])[...]
+    )
     return Volume(np.full_like(voxels, np.median(voxels[body])), target.grid)

@@ -88,7 +88,7 @@ def test_the_body_of_a_padded_ct_is_that_of_one_with_air_in_its_corners(padding)
     assert (scored_body(padded, "ct")[...] == BODY).all()
 
 
-@pytest.mark.parametrize("axis", [0])
+@pytest.mark.parametrize("axis", range(3))
 def test_a_single_slice_needs_a_2d_dataset(provider, axis):
     labels = np.expand_dims(np.uint8(BODY[0]), axis)
     provider.image("a/image.nii.gz", labels * 9)

@@ -12,6 +12,7 @@ from sqlalchemy import select
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.zfp import write_field
+from fidopt_server.challenges.queries import find_phase
 from fidopt_server.database.tables import Upload
 from tests.participation.sites import Person, answer, unique
 from tests.support.challenges import open_challenge
@@ -129,3 +130,28 @@ def test_downloaded_truth_scores_perfectly_as_a_try_out_from_a_wrapped_zip(serve
     result = json.loads(sent.stdout)
     assert {case["id"]: case["scores"]["dice"] for case in result["cases"]} == {"dev_00": 1, "dev_01": 1}
     assert result["reason"] == "it is a try-out"
+
+
+def test_swapped_ids_are_named_in_a_try_out_and_never_on_hidden_cases(server, token, env, tmp_path):
+    cases = {"dataset": "private_segmentation", "release_development": True}
+    phases = [{"slug": "test", "title": "Test", "accepts": "predictions", "cases": cases}]
+    target = open_challenge(server.site, {"slug": unique("labels"), "title": "Labels", "phases": phases})["test"].target
+
+    def send(folder, numbers, names, *options):
+        (folder := tmp_path / folder).mkdir(exist_ok=True)
+        for case, number in numbers.items():
+            write_nifti(folder / f"{case}.nii.gz", phantom([3, number])[1])
+        (folder / "terminology.json").write_text(json.dumps(dict(enumerate(names, 1))))
+        return fidopt("submit", "mine", target, "--predictions", folder, *options, env=env, check=False)
+
+    tried = send("public", {"dev_00": 3, "dev_01": 4}, ["liver", "spleen"], "--try-out")
+    assert "In 2 of 2 cases, such as dev_00: The ids seem swapped" in tried.stdout
+    with server.site.reading() as session:
+        public_ids = find_phase(session, *target.split("/")).edition.case_set.public_ids
+    hidden = {public_ids[case]: number for number, case in enumerate(CASES)}
+    assert '"Leber" for "liver"' in send("hidden", hidden, ["Milz", "Leber"]).stderr
+    scored = send("hidden", hidden, ["liver", "spleen"], "--json").stdout
+    assert json.loads(scored)["aggregates"]["dice"]["mean"] < 0.05
+    path = f"/submissions/{json.loads(scored)['id']}"
+    seen = [server.client(token).get(each).text for each in (path, f"/api/v1{path}", f"/api/v1{path}?cases=true")]
+    assert not [text for text in (scored, *seen) if "swapped" in text]

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -10,7 +11,7 @@ from fidopt.imaging.geometry import Volume
 from fidopt.imaging.itk import to_itk
 from fidopt.local.score import score_predictions
 from tests.support.commands import fidopt
-from tests.support.datasets import GRID, SHIFT, build_simulated
+from tests.support.datasets import GRID, SHIFT, build_simulated, write_dataset
 
 
 def test_fields_in_millimetres(workspace):
@@ -42,6 +43,18 @@ def test_learn2reg_displacements_and_never_a_pickle(workspace):
     assert [row.get("cause") for row in rows.case.values()] == [None, "invalid-output", None]
     assert [rows.case[case]["dice"] for case in ("case_00", "case_02")] == [1, 1]
     assert "GPL-3.0-only" in rows.provenance.unranked_reason
+    assert all("in voxels" in rows.case[case]["field"] for case in ("case_00", "case_02"))
+
+
+def test_a_build_shows_the_scale_of_the_scores_and_a_flipped_field_is_named(workspace):
+    write_dataset(workspace / "datasets" / "pairs", "registration", cases=2)
+    built = fidopt("build", "pairs").stdout
+    assert re.search(rf"Perfect +Do nothing\n +TRE \(mm\) +0.00 +{np.linalg.norm(SHIFT):.2f}\n", built)
+    (fields := workspace / "fields").mkdir()
+    for case in ("case_00", "case_01"):
+        sitk.WriteImage(to_itk(Volume(-np.full((*GRID.shape, 3), SHIFT, np.float32), GRID)), fields / f"{case}.nii.gz")
+    printed = fidopt("score", "mine", "pairs", "--predictions", fields).stdout
+    assert "In 2 of 2 cases, such as case_00: The field is worse than no registration. It points the wrong" in printed
 
 
 @pytest.mark.parametrize(("terminology", "dice"), [(None, 1), ({"1": "Liver", "2": "spleen"}, 0)])

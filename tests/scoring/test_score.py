@@ -197,7 +197,8 @@ def test_tolerances_and_ignore_regions(trial):
     kept = prediction.read() * (ignore.read() == 0)
     for label, name, tolerance in [(1, "spleen", 2), (2, "liver", 1)]:
         expected = references.surface_scores(truth.read() == label, kept == label, GRID.spacing[::-1], tolerance)
-        assert row["structures"][name] == approx(expected, abs=1e-6)
+        error = abs(int((truth.read() == label).sum()) - int((kept == label).sum())) * np.prod(GRID.spacing) / 1000
+        assert row["structures"][name] == approx(expected | {"volume_error": error}, abs=1e-6)
 
 
 def test_failures_and_empty_cases_stay_in_the_mean_over_patients(trial):

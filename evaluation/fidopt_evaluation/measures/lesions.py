@@ -26,8 +26,13 @@ class LesionScores:
     """The rule's scores. None where the rule skips a structure with nothing to find."""
 
 
+def voxel_size(grid: Grid) -> float:
+    """In millilitres. Of a 2D image, a pixel's area in the square of its unit."""
+    return math.prod(grid.spacing) / (1000 if grid.dimension == 3 else 1)
+
+
 def compare_lesions(truth: Numbered, prediction: Numbered, grid: Grid, rule: LesionRule) -> LesionScores:
-    """Every voxel that is not 0 is lesion. The volumes take the spacing to be in millimetres."""
+    """Every voxel that is not 0 is lesion."""
     neighbours = rule.neighbours if grid.dimension == 3 else rule.neighbours_2d
     true, predicted = (find_components(each, grid.shape, neighbours) for each in (truth, prediction))
     if rule.dilation:
@@ -37,8 +42,7 @@ def compare_lesions(truth: Numbered, prediction: Numbered, grid: Grid, rule: Les
         pairs = overlaps(true, predicted).at_least(rule.min_iou)
         pairs = matches = pairs.one_to_one() if rule.matching == "one-to-one" else pairs
 
-    voxel_mm3 = math.prod(grid.spacing)
-    scored = true.voxels * voxel_mm3 > rule.min_volume_mm3
+    scored = true.voxels * math.prod(grid.spacing) > rule.min_volume_mm3
     hit = np.bincount(matches.truth, minlength=true.count) > 0
     is_false = np.ones(predicted.count, bool)
     is_false[matches.predicted] = False
@@ -57,8 +61,8 @@ def compare_lesions(truth: Numbered, prediction: Numbered, grid: Grid, rule: Les
         "panoptic_quality": share(2 * float(matches.iou.sum()), found + lesions),
         "lesion_dice": share(_sum_of_dice(true, predicted, pairs, matches), lesions),
         "count_error": abs(found + missed - false - len(np.unique(matches.predicted))),
-        "false_volume": int(predicted.voxels[is_false].sum()) * voxel_mm3 / 1000,
-        "missed_volume": int(true.voxels[scored & ~hit].sum()) * voxel_mm3 / 1000,
+        "false_volume": int(predicted.voxels[is_false].sum()) * voxel_size(grid),
+        "missed_volume": int(true.voxels[scored & ~hit].sum()) * voxel_size(grid),
     }
     if "lesion_hd95" in rule.scores:
         penalties = (missed + false) * (rule.penalty_hd95 or grid.diagonal)

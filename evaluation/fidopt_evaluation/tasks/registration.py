@@ -1,5 +1,6 @@
 """Scores a field by landmarks, labels and regularity."""
 
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -7,11 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fidopt.contracts.interfaces import FIELD_FILE
-from fidopt.imaging.chunks import LazyVoxels
+from fidopt.contracts.interfaces import FIELD_FILE, READING_FILE
+from fidopt.contracts.text import printable
+from fidopt.imaging.chunks import LazyVoxels, thinned
 from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.label_maps import label_ids
 from fidopt.imaging.nifti import naming, write_nifti
+from fidopt.imaging.outputs import field_reading
+from fidopt.imaging.resampling import inside, sample
+from fidopt.tasks.base import Verdict
+from fidopt.tasks.field_conventions import diagnose_field
+from fidopt.tasks.phantom import Points, voxel_centres
 from fidopt_evaluation.measures.regularity import Regularity, determinants, measure_regularity
 from fidopt_evaluation.measures.warping import (
     compare_warped,
@@ -24,17 +31,28 @@ from fidopt_evaluation.pictures import BLUE, GREEN, MAGENTA, ORANGE, YELLOW, Can
 from fidopt_evaluation.predictions import Prediction, read_field_in_voxels, read_world_field
 from fidopt_evaluation.tasks import Scorer, Wanted, once
 
+_IN_VOXELS = "Learn2Reg's, in voxels along the array's axes"
+_LONGEST_READING = 200
+_DIAGNOSED_POINTS = 20_000
+_FEWEST_LABELLED_POINTS = 30
+
 
 class RegistrationScorer(Scorer[Prediction]):
     @staticmethod
     def read(folder: Path, wanted: Wanted) -> Prediction:
         if wanted.voxels_to:
-            return read_field_in_voxels(folder, wanted.expected.grid, wanted.voxels_to)
-        return read_world_field(folder, wanted.expected)
+            return replace(read_field_in_voxels(folder, wanted.expected.grid, wanted.voxels_to), reading=_IN_VOXELS)
+        field, note = read_world_field(folder, wanted.expected), folder / READING_FILE
+        # Only `accept` writes that note, so it reads none.
+        if wanted.truth and note.is_file():
+            return replace(field, reading=printable(note.read_text("utf-8", "replace")[:_LONGEST_READING]))
+        return field
 
     @staticmethod
     def write(prediction: Prediction, folder: Path) -> None:
         write_nifti(folder / FIELD_FILE, prediction.volume)
+        if prediction.reading and prediction.reading != field_reading(folder / FIELD_FILE):
+            (folder / READING_FILE).write_text(prediction.reading, "utf-8")
 
     def tre(self) -> float:
         return float(self._landmark_errors().mean())
@@ -76,7 +94,41 @@ class RegistrationScorer(Scorer[Prediction]):
         if evaluation.has("fixed_labels"):
             structures = self._structures("").items()
             found["structures"] = {evaluation.labels.get(each, str(each)): scores for each, scores in structures}
-        return found | ({"field": self.prediction.reading} if self.prediction else {})
+        if self.prediction:
+            verdict = self._diagnose()
+            found |= {"field": self.prediction.reading} | (verdict.for_row() if verdict else {})
+        return found
+
+    def _diagnose(self) -> Verdict | None:
+        """By the landmarks, or else by the Dice of a lattice of points."""
+        evaluation, field = self.truth.evaluation, self._field()
+        if evaluation.has("fixed_landmarks"):
+            points, partners = self._landmarks()
+
+            def error_of(steps: Points) -> float:
+                return float(np.linalg.norm(points + steps - partners, axis=1).mean())
+
+        elif evaluation.has("fixed_labels") and not evaluation.large:
+            fixed, moving = self._labels("_labels")
+            lattice = thinned(fixed, _DIAGNOSED_POINTS)
+            points, wanted = voxel_centres(lattice.grid).reshape(-1, fixed.grid.dimension), lattice.read().reshape(-1)
+            if np.count_nonzero(wanted) < _FEWEST_LABELLED_POINTS:
+                return None
+
+            def error_of(steps: Points) -> float:
+                indices = moving.grid.to_index(points + steps)
+                landed = sample(moving, indices, nearest=True) * inside(moving.grid, indices)
+                agreeing = np.count_nonzero((landed == wanted) & (wanted > 0))
+                return 1 - 2 * agreeing / (np.count_nonzero(wanted) + np.count_nonzero(landed))
+
+        else:
+            return None
+        values = sample(field, field.grid.to_index(points), nearest=not evaluation.has("fixed_landmarks"))
+        return diagnose_field(values.astype(np.float64), points, self._grid(), error_of)
+
+    @once
+    def _labels(self, suffix: str) -> tuple[Volume, Volume]:
+        return self.truth.volume(f"fixed{suffix}", self._grid()), self.truth.volume(f"moving{suffix}")
 
     @once
     def _grid(self) -> Grid:
@@ -99,7 +151,7 @@ class RegistrationScorer(Scorer[Prediction]):
     def _structures(self, label_set: str) -> dict[int, dict[str, float]]:
         """Each structure's scores by its id, in one of `other_labels` or else in the main label maps."""
         truth, suffix = self.truth, f"_labels_{label_set}" if label_set else "_labels"
-        fixed, moving = truth.volume(f"fixed{suffix}", self._grid()), truth.volume(f"moving{suffix}")
+        fixed, moving = self._labels(suffix)
         named = {} if label_set else truth.evaluation.labels
         with naming(f"moving{suffix}"):
             ids = [each for each in label_ids(moving) if each in named or not named]

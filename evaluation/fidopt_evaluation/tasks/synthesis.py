@@ -10,23 +10,25 @@ from numpy.typing import NDArray
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import DEFAULT_TOLERANCE
-from fidopt.imaging.chunks import largest_magnitude
+from fidopt.imaging.chunks import largest_magnitude, thinned
 from fidopt.imaging.geometry import Volume, Voxels
 from fidopt.imaging.nifti import write_nifti
-from fidopt.imaging.otsu import otsu_body
+from fidopt.imaging.otsu import scored_body
 from fidopt.imaging.outputs import read_image
 from fidopt.imaging.resampling import stretched
-from fidopt.tasks.synthesis import IMAGE_FILE
+from fidopt.tasks.base import Verdict
+from fidopt.tasks.synthesis import IMAGE_FILE, diagnose_image
 from fidopt_evaluation.measures.overlap import Overlap
 from fidopt_evaluation.measures.similarity import CT_LOW, Similarity, lowest_value, measure_similarity
 from fidopt_evaluation.pictures import BLUE, ORANGE, Canvas, Colour, Panel, Scene, shades, values_at, window_of
 from fidopt_evaluation.predictions import BadOutput, Prediction, read_segmentation, reading, saved_as
 from fidopt_evaluation.tasks import NotComputed, Scorer, Wanted, once
-from fidopt_evaluation.tasks.segmentation import match_labels, structures_of
+from fidopt_evaluation.tasks.segmentation import match_labels
 from fidopt_evaluation.truth import Truth
 
 _MOST_RANGES = 1000
 """A synthetic value may be this many times the intensity range, or the real image's largest value."""
+_DIAGNOSED_VOXELS = 50_000
 _ERROR_SHARE = 0.05
 """The share of the intensity range at which an error is drawn in full colour."""
 
@@ -80,7 +82,17 @@ class SynthesisScorer(Scorer[Prediction]):
 
     def details(self) -> dict[str, Any]:
         found = self._anatomy() if self.truth.evaluation.geometry and self.prediction else None
-        return {"geometry_error": found} if isinstance(found, str) else {}
+        verdict = self._diagnose() if self.prediction and not self.truth.evaluation.large else None
+        return ({"geometry_error": found} if isinstance(found, str) else {}) | (verdict.for_row() if verdict else {})
+
+    def _diagnose(self) -> Verdict | None:
+        pair = self._pair()
+        real, synthetic, body = (
+            thinned(Volume(voxels, pair.real.grid), _DIAGNOSED_VOXELS).read()
+            for voxels in (pair.real.voxels, pair.synthetic, pair.body)
+        )
+        values = (image[body > 0].astype(np.float64).reshape(-1) for image in (real, synthetic))
+        return diagnose_image(next(values), next(values), self.truth.evaluation.modalities[-1])
 
     @once
     def _pair(self) -> Pair:
@@ -90,7 +102,7 @@ class SynthesisScorer(Scorer[Prediction]):
         low = CT_LOW if truth.evaluation.modalities[-1] == "ct" else lowest_value(real)
         blank = np.broadcast_to(low, real.voxels.shape)
         synthetic = stretched(self.prediction.volume, grid, nearest=False).voxels if self.prediction else blank
-        return Pair(real, synthetic, mask.voxels if mask else otsu_body(real), low)
+        return Pair(real, synthetic, mask.voxels if mask else scored_body(real, truth.evaluation.modalities[-1]), low)
 
     @once
     def _similarity(self) -> Similarity:
@@ -111,7 +123,7 @@ class SynthesisScorer(Scorer[Prediction]):
             real, synthetic = (read_segmentation(folder / side, expected) for side in ("real", "synthetic"))
         except BadOutput as bad:
             return f"The two images were not both segmented. {bad.failure.detail}"
-        matched = match_labels(real, synthetic, expected.grid, structures_of(self.truth.evaluation))
+        matched = match_labels(real, synthetic, expected.grid, self.truth.evaluation.structures)
         overlaps = matched.compare([DEFAULT_TOLERANCE] * len(matched.names)).values()
         return [each for each in overlaps if each.truth_voxels] or "No structure was found in the real image."
 

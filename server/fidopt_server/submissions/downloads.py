@@ -92,7 +92,7 @@ def _write_archive(case_set: Path, public_ids: dict[str, str], with_truth: bool,
                 _write_truth(cases.files(case_id), inputs, cases.case_set.large, folder / "truth")
             _add(archive, staged)
         if cases.interface.task and task_of(cases.interface.task).writes_terminology:
-            write_document(staged / TERMINOLOGY_FILE, cases.evaluation.labels)
+            write_document(staged / TERMINOLOGY_FILE, cases.evaluation.terminology)
             _add(archive, staged)
 
 

@@ -11,8 +11,9 @@ from sqlalchemy.orm import Session
 from fidopt.contracts.applicability import why_not_applicable
 from fidopt.contracts.challenges import PhaseSettings
 from fidopt.contracts.datasets import Descriptor
-from fidopt.contracts.documents import read_document
+from fidopt.contracts.documents import read_data, read_document
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.interfaces import TERMINOLOGY_FILE
 from fidopt.contracts.methods import ChosenMethod, find_method
 from fidopt.contracts.runs import Cause, Failure, Outcome
 from fidopt.contracts.slices import SLICES_FILE, CaseSlices, Slices
@@ -139,12 +140,23 @@ def accept(attempt: Attempt) -> Verdicts:
         # Whoever sends predictions has the inputs, and `accept` knows nothing else.
         problems = sorted(f"{public_ids[case_id]}: {failure.detail}" for case_id, failure in failures.items())
         raise JobFailed(Fault.PARTICIPANT, str(Refusal.listing("These predictions cannot be scored:", problems)))
+    if submission.form is Form.PREDICTIONS and not submission.phase.settings.evaluator.image:
+        _require_known_names(cases, [folder for folder in checked.values() if isinstance(folder, Path)])
     verdicts: Verdicts = dict(failures)
     for number, (case_id, folder) in enumerate(checked.items()):
         if isinstance(folder, Path):
             verdicts[case_id] = key = attempt.key(f"{number}.tar")
             files.put_folder(key, folder)
     return verdicts
+
+
+def _require_known_names(cases: Cases, accepted: list[Path]) -> None:
+    """Label maps that share no name with the dataset would score 0, and use up a submission."""
+    files = (folder / TERMINOLOGY_FILE for folder in accepted)
+    written = [name for file in files if file.is_file() for name in read_data(file).values()]
+    if written and not cases.evaluation.structures.producible(written, cases.evaluation.names):
+        problem = cases.evaluation.structures.unmatched(written, cases.evaluation.names)
+        raise JobFailed(Fault.PARTICIPANT, f"These predictions cannot be scored. {problem}")
 
 
 def _uploaded_predictions(
