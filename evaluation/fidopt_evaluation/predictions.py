@@ -3,22 +3,32 @@
 import json
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fidopt.contracts.acceptance import NNUNET_FILE, OTHER_ENDINGS, ZFP_FIELD
+from fidopt.contracts.acceptance import NNUNET_FILE, OTHER_ENDINGS, SEVERAL_FILES, ZFP_FIELD
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import FIELD_FILE, LABELS_FILE, TERMINOLOGY_FILE
 from fidopt.contracts.runs import Cause, Failure
+from fidopt.imaging.declared import plain_name
 from fidopt.imaging.geometry import Grid, Volume
-from fidopt.imaging.label_maps import LARGEST_ID, label_ids, with_declared_names, with_ids_of
+from fidopt.imaging.label_maps import (
+    LARGEST_ID,
+    label_ids,
+    names_of_segments,
+    overlaps_among,
+    with_declared_names,
+    with_ids_of,
+)
+from fidopt.imaging.nifti import read_header
 from fidopt.imaging.outputs import (
     Expected,
     check_displacements,
     field_reading,
+    is_niftyreg_spline,
     read_field,
     read_labels,
     read_voxel_field,
@@ -42,6 +52,8 @@ class Prediction:
     volume: Volume
     names: Mapping[int, str] | None = None
     """For a label map, the terminology."""
+    overlaps: Mapping[int, Sequence[int]] | None = None
+    """For a label map, the ids that stand for several structures at once, each with the ids of these."""
     reading: str | None = None
     """For a field, the convention by which it was read."""
 
@@ -66,8 +78,13 @@ def reading(folder: Path, name: str) -> Iterator[Path]:
 
 def saved_as(folder: Path, name: str, expected: Expected) -> str:
     """The name of an image output: that of its NIfTI file, unless it was saved in another format instead."""
-    names = [name, *(name.removesuffix(".nii.gz") + ending for ending in OTHER_ENDINGS if expected.any_format)]
+    endings = (*OTHER_ENDINGS, SEVERAL_FILES) if expected.any_format else ()
+    names = [name, *(name.removesuffix(".nii.gz") + ending for ending in endings)]
     return next((each for each in names if os.path.lexists(folder / each)), name)
+
+
+def _plain_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if file.is_file() and not file.is_symlink())
 
 
 def read_world_field(folder: Path, expected: Expected) -> Prediction:
@@ -77,6 +94,11 @@ def read_world_field(folder: Path, expected: Expected) -> Prediction:
             from fidopt.imaging import zfp
 
             field = Prediction(zfp.read_field(path, expected), reading="ZFP, along LPS axes")
+        elif name.endswith(SEVERAL_FILES) or (name == FIELD_FILE and is_niftyreg_spline(read_header(path))):
+            from fidopt.imaging.transforms import read_transforms
+
+            volume, convention = read_transforms(_plain_files(path) if path.is_dir() else [path], expected)
+            field = Prediction(volume, reading=convention)
         else:
             field = Prediction(read_field(path, expected), reading=field_reading(path))
         check_displacements(field.volume, expected)
@@ -93,20 +115,32 @@ def read_field_in_voxels(folder: Path, fixed: Grid, moving: Grid) -> Prediction:
 def read_segmentation(folder: Path, expected: Expected, fallback: Mapping[int, str] | None = None) -> Prediction:
     """The folder's terminology names its ids. Without one, `fallback` does, with any names that the file declares."""
     with reading(folder, saved_as(folder, LABELS_FILE, expected)) as path:
+        known = set(map(plain_name, (fallback or {}).values()))
+        # One file in a case's folder is a mask if it is named after a structure, and otherwise a label map.
+        if (
+            path.is_dir()
+            and len(files := _plain_files(path)) == 1
+            and plain_name(files[0].name.split(".")[0]) not in known
+        ):
+            path = files[0]
         labels = read_labels(path, expected)
-        if fallback is None or (folder / TERMINOLOGY_FILE).exists():
+        if not labels.numbered:
+            names = names_of_segments([each for each in labels.segments if _is_named(each.value, each.name)], known)
+            source = "the file"
+        elif fallback is None or (folder / TERMINOLOGY_FILE).exists():
             names, source = _read_terminology(folder), TERMINOLOGY_FILE
         else:
-            own = {each.value: each.name for each in labels.segments if labels.components == 1}
+            own = {each.value: each.name for each in labels.segments}
             declared = (own or _read_nnunet_names(folder)).items()
             names = with_declared_names(fallback, {each: name for each, name in declared if _is_named(each, name)})
             source = f"the dataset's labels, which stand in for a missing {TERMINOLOGY_FILE}"
-        # In layers, values do not tell segments apart, so only their names can.
-        labels = with_ids_of(labels if labels.components > 1 else replace(labels, segments=()), names)
-        if unknown := [str(each) for each in label_ids(labels) if each not in names]:
+        labels = with_ids_of(replace(labels, segments=()) if labels.numbered else labels, names, overlapping=True)
+        ids = label_ids(labels)
+        overlaps = overlaps_among(ids, names)
+        if unknown := [str(each) for each in ids if each not in names and each not in overlaps]:
             listed = ", ".join(unknown[:20]) + (f" and {len(unknown) - 20} more" if len(unknown) > 20 else "")
             raise Refusal(f"It holds ids that are not named in {source}: {listed}. Name each id in {TERMINOLOGY_FILE}.")
-    return Prediction(labels, names)
+    return Prediction(labels, names, overlaps)
 
 
 def _is_named(label: int, name: str) -> bool:

@@ -25,10 +25,16 @@ def prediction_files(source: Path, rules: PhaseRules, details: SubmissionDetails
         table, _ = read_prediction_table(source, case_ids, rules.task, details.voxels)
         return {table.path.name: table.path}
     found = find_predictions(source, case_ids, rules.task, details.voxels)
+    single = {case_id: own for case_id, own in found.items() if isinstance(own, Path)}
+    files = {
+        f"{case_file_name(case_id)}/{file.name}": file
+        for case_id, own in found.items()
+        for file in (() if isinstance(own, Path) else own)
+    }
     if task_of(rules.task).writes_field and not details.voxels:
-        return _compressed_fields(found, scratch / "fields")
+        return files | (_compressed_fields(single, scratch / "fields") if single else {})
     terminology = find_terminology(found, source) if task_of(rules.task).writes_terminology else None
-    files = {case_file_name(case_id) + ending_of(file): file for case_id, file in found.items()}
+    files |= {case_file_name(case_id) + ending_of(file): file for case_id, file in single.items()}
     return files | ({terminology.name.casefold(): terminology} if terminology else {})
 
 

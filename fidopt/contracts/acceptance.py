@@ -12,8 +12,10 @@ ACCEPT_FILE = "accept.json"
 ACCEPTED_FILE = "accepted.json"
 ZFP_FIELD = "DVF.zfp.zarr"
 """An uploaded field's store, which stands in the place of `DVF.nii.gz`."""
-OTHER_ENDINGS = (".mha", ".nrrd", ".tif", ".tiff", ".png", ".bmp", ".gif")
+OTHER_ENDINGS = (".mha", ".nrrd", ".tif", ".tiff", ".png", ".bmp", ".gif", ".dcm")
 """The formats besides NIfTI in which a prediction may be saved."""
+SEVERAL_FILES = ".files"
+"""The ending of a folder that holds a prediction of several files: masks, or a tool's transforms."""
 NNUNET_FILE = "dataset.json"
 """Names the ids of the label maps that nnU-Net leaves beside it."""
 

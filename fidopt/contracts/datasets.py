@@ -100,7 +100,7 @@ class Source(Contract):
     untried: bool = False
     """The layout follows the provider's pages, and was never built from the provider's real files."""
     spacing: tuple[PositiveFloat, ...] | None = None
-    """The pixel size, x first, of PNG, JPEG and TIFF files, whose dots per inch are never used."""
+    """The voxel size, x first, of files that declare none, such as PNG and JPEG."""
     landmarks: Annotated[Literal["lps", "ras", "voxel"] | None, AnyCase] = None
     """What the landmarks' coordinates are. Unless given: what the file itself declares, else `lps`."""
     landmark_order: Literal["xyz", "zyx"] = "xyz"

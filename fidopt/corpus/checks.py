@@ -16,6 +16,7 @@ from fidopt.corpus.cases import IMAGES, INPUTS, BuiltCase, kind_of
 from fidopt.corpus.reading import Content
 from fidopt.imaging.chunks import blocks, boxes
 from fidopt.imaging.geometry import Volume, Voxels, reorder_onto
+from fidopt.imaging.label_maps import structure_ids
 from fidopt.imaging.otsu import CT_AIR, CT_PADDING, IN_HOUNSFIELD_UNITS, scored_body
 from fidopt.imaging.volumes import open_volume
 from fidopt.tasks import task_of
@@ -78,7 +79,7 @@ def leaks(index: Index) -> Iterator[str]:
 
 def absent_labels(index: Index) -> Iterator[str]:
     images = (file.image for case in index.cases for file in case.files.values() if file.image)
-    found = {label for image in images for label in image.labels}
+    found = {label for image in images for label in structure_ids(image.labels, index.descriptor.truth.labels)}
     if absent := [f"{label} ({name})" for label, name in index.descriptor.truth.labels.items() if label not in found]:
         yield f"No {index.split} case holds the labels {several(absent)}."
     truth = index.descriptor.truth

@@ -27,7 +27,7 @@ _DEEPEST = 4
 _IMAGE_ROLES = ("fixed", "moving", "image", "target")
 _KIND_WORDS = {
     "ignore": "ignore",
-    "labels": "label|seg|gt$|truth|gold|annotation|contour|structure",
+    "labels": "label|seg|gt$|truth|gold|annotation|contour|structure|rs$|rtstruct|rtss",
     "mask": "mask|body|roi$",
 }
 _SIDE_WORDS = {"fixed": "fix|ref|target|insp|inhale", "moving": "mov|source|src|flo|exp|exhale|atlas"}
@@ -100,10 +100,16 @@ def _nnunet_description(cases: Path) -> dict[str, Any]:
 def _items(folder: Path, depth: int = 0) -> Iterator[Path]:
     """Images and landmark files. A store or a DICOM series is one item."""
     for path in sorted(path for path in folder.iterdir() if not is_litter(path.name)):
-        if path.is_dir() and not is_store(path) and not _is_series(path):
+        if path.is_dir() and not is_store(path) and not _is_series(path) and not (depth and _holds_masks(path)):
             yield from _items(path, depth + 1) if depth < _DEEPEST else ()
         elif path.is_dir() or path.name.lower().endswith((*IMAGE_SUFFIXES, *POINT_SUFFIXES)):
             yield path
+
+
+def _holds_masks(folder: Path) -> bool:
+    """A case's folder of masks lies beside its image, as TotalSegmentator's `segmentations` does."""
+    beside = (path.name.lower().endswith(IMAGE_SUFFIXES) for path in folder.parent.iterdir())
+    return _kind(folder.name) == "labels" and len(list(_items(folder, _DEEPEST))) > 1 and any(beside)
 
 
 def _is_series(folder: Path) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.text import several
 from fidopt.corpus.cases import image_of, kind_of
 from fidopt.corpus.checksums import label_ids
 from fidopt.corpus.landmarks import paired, world_points
@@ -18,9 +19,10 @@ from fidopt.corpus.layouts import find_file, patterns_of
 from fidopt.imaging.chunks import LazyVoxels, mapped
 from fidopt.imaging.declared import Provided
 from fidopt.imaging.geometry import Volume, reorder_onto
-from fidopt.imaging.label_maps import padded_onto, with_ids_of, with_whole_values
+from fidopt.imaging.label_maps import padded_onto, structure_ids, with_ids_of, with_whole_values
 from fidopt.imaging.point_files import PointFile, read_point_file
 from fidopt.imaging.provided import read_provided
+from fidopt.tasks import task_of
 
 
 @dataclass(frozen=True)
@@ -140,9 +142,12 @@ def _read_labels(
     truth, main = descriptor.truth, role.endswith("labels") and role.count("_") < 2
     if kind_of(role) == "labels":
         names = (main and truth.labels) or {each.value: each.name for each in (fixed.segments if fixed else ())}
-        found = with_ids_of(found, names, truth.unscored_labels if main else ())
-    elif found.segments and found.components > 1:
-        found = replace(found, voxels=found.read().max(axis=-1))
+        may_overlap = task_of(descriptor.task).writes_terminology
+        found = with_ids_of(found, names, truth.unscored_labels if main else (), overlapping=may_overlap)
+    elif len(found.segments) > 1:
+        note = f"All its structures were taken together ({several([each.name for each in found.segments])})"
+        voxels = found.read().max(axis=-1) if found.components > 1 else found.voxels
+        found = replace(found, voxels=voxels, warnings=(*found.warnings, note))
     else:
         found = with_ids_of(replace(found, segments=()), {})
     values = label_ids(found)
@@ -157,7 +162,8 @@ def _read_labels(
         return replace(found, voxels=mapped(found.voxels, lambda voxels: voxels != 0, np.uint8))
     ids = {int(value) for value in values} - {0}
     dropped = sorted(ids & set(truth.unscored_labels)) if main else []
-    if main and truth.labels and (unknown := sorted(ids - truth.named_ids - set(dropped))):
+    unknown = sorted(structure_ids(ids, truth.labels) - truth.named_ids - set(dropped))
+    if main and truth.labels and unknown:
         called = "".join(
             f' It calls {each.value} "{each.name}".' for each in found.segments if each.value in unknown[:5]
         )

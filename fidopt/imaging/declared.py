@@ -80,6 +80,8 @@ class Provided(Volume):
     value_step: float = 0.0
     """The distance between the values that integers with a scale factor can hold."""
     segments: tuple[Segment, ...] = ()
+    numbered: bool = True
+    """False if the segments' values mean nothing outside this file, so that only their names count."""
     other_ids: tuple[Mapping[int, int], ...] = ()
     """Where a palette leaves open which numbers are the ids, what else each value may stand for."""
     plane: NDArray[np.float64] | None = None

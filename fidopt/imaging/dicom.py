@@ -25,7 +25,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
 from fidopt.imaging.declared import Provided, ReadOptions, positive
 from fidopt.imaging.geometry import Grid, check_slices
-from fidopt.imaging.label_maps import from_slices, lattice_of
+from fidopt.imaging.segments import from_frames, from_rtstruct
 
 _DAMAGE = (
     InvalidDicomError, BytesLengthException, struct.error, EOFError, AttributeError, LookupError, ValueError, TypeError,
@@ -111,6 +111,8 @@ def read_dicom(path: Path, options: ReadOptions) -> Provided:
     with warnings.catch_warnings(action="ignore"):
         try:
             files = _series(path, notes) if path.is_dir() else [path]
+            if options.labels and "StructureSetROISequence" in (first := _open(files[0], stop_before_pixels=True)):
+                return from_rtstruct(first, options.onto)
             frames = [frame for file in files for frame in _frames(_open(file), options, notes)]
             if frames[0].tag("SegmentSequence"):
                 return _segmentation(frames, options)
@@ -194,10 +196,9 @@ def _decoded(dataset: Dataset) -> NDArray[Any]:
 
 
 def _frames(dataset: Dataset, options: ReadOptions, notes: list[str]) -> list[_Frame]:
-    if "StructureSetROISequence" in dataset:
-        raise Refusal("It is an RTSTRUCT, which holds contours and no voxels. Export them as a label map.")
     if "Rows" not in dataset or not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
         raise Refusal("It cannot be read as an image: it is DICOM without pixels, or is cut short.")
+    options.check_size((int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns))
     values, kinds = _stored_values(dataset, options), dataset.get("ImageType") or ()
     for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData"):
         dataset.pop(name, None)
@@ -383,17 +384,14 @@ def _causes(repeats: list[_Frame]) -> Iterator[str]:
 
 
 def _segmentation(frames: list[_Frame], options: ReadOptions) -> Provided:
-    """A DICOM SEG has a frame for each segment and slice, and may leave out the empty ones."""
     first = frames[0]
     if not options.labels:
         raise Refusal("It is a DICOM segmentation, where an image is expected. Name the series that it was drawn on.")
     _check_alike(frames)
     names = {each.SegmentNumber: str(each.get("SegmentLabel", "")) for each in first.tag("SegmentSequence")}
     drawn = [(frame.tag("ReferencedSegmentNumber"), frame.pixels) for frame in frames]
-    if first.tag("SegmentationType") == "FRACTIONAL":
-        whole = first.tag("MaximumFractionalValue") or 1
-        if not all(np.isin(pixels, (0, whole)).all() for _, pixels in drawn):
-            raise Refusal("It is a fractional segmentation, which holds probabilities. Export a binary one.")
+    sure = (0, first.tag("MaximumFractionalValue") or 1)
+    if first.tag("SegmentationType") == "FRACTIONAL" and not all(np.isin(each, sure).all() for _, each in drawn):
+        raise Refusal("It is a fractional segmentation, which holds probabilities. Export a binary one.")
     plane = Grid((*first.pixels.shape[::-1], 1), (*first.spacing, 1.0), (0.0,) * 3, tuple(first.axes.ravel().tolist()))
-    grid, slices = lattice_of(plane, np.array([frame.position for frame in frames], float), options.onto)
-    return replace(from_slices(grid, slices, drawn, names), metres=1e-3)
+    return from_frames(plane, np.array([frame.position for frame in frames], float), drawn, names, options)

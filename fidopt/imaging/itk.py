@@ -50,14 +50,14 @@ def to_itk(volume: Volume) -> sitk.Image:
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def refusing(what: str = "an image") -> Iterator[None]:
     shown = sitk.ProcessObject.GetGlobalWarningDisplay()
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
     try:
         yield
     except (RuntimeError, OSError, ValueError, LookupError, zlib.error, struct.error) as error:
         cause = str(error).strip().splitlines()[-1].rpartition("ERROR: ")[2].rstrip(".")
-        raise Refusal(f"It cannot be read as an image ({cause}). Get the whole file, or save it as NIfTI.") from None
+        raise Refusal(f"It cannot be read as {what} ({cause}). Get the whole file, or save it as NIfTI.") from None
     finally:
         sitk.ProcessObject.SetGlobalWarningDisplay(shown)
 
@@ -74,7 +74,7 @@ def _opened(path: Path, kind: str, options: ReadOptions | None = None) -> sitk.I
 
 
 def read_with_itk(path: Path, kind: str) -> Volume:
-    with _refusing():
+    with refusing():
         return from_itk(_opened(path, kind).Execute())
 
 
@@ -91,7 +91,7 @@ def read_unchecked(path: Path, options: ReadOptions) -> Provided:
 
 def read_analyze(header_file: Path, options: ReadOptions) -> Provided:
     """Analyze 7.5, with the unit in its header and the scale factor that SPM keeps there."""
-    with _refusing():
+    with refusing():
         header, volume = header_file.read_bytes(), from_itk(_opened(header_file, "Nifti").Execute())
         order = "<" if header.startswith(struct.pack("<i", 348)) else ">"
         sizes = struct.unpack_from(f"{order}{volume.grid.dimension}f", header, 80)
@@ -116,7 +116,7 @@ def _scaled(found: Provided, slope: float, intercept: float) -> Provided:
 
 
 def read_nrrd(path: Path, options: ReadOptions) -> Provided:
-    with _refusing():
+    with refusing():
         fields, keys = _nrrd_header(path)
         if options.most_values is not None and "datafile" in fields:
             raise Refusal(_NOT_ALONE)
@@ -135,6 +135,8 @@ def read_nrrd(path: Path, options: ReadOptions) -> Provided:
             components_are=TIME_POINTS if timed else "colours" if "color" in " ".join(kinds) else "values",
             segments=_slicer_segments(keys),
             cropped="Segment0_Name" in keys,
+            # In layers, values do not tell segments apart.
+            numbered=volume.components == 1,
         )
         found = _in_nrrd_units(_with_nrrd_spacing(found, fields, axes), fields, axes)
         return _with_lps_vectors(found, fields) if options.field else found
@@ -207,7 +209,7 @@ def _slicer_segments(keys: dict[str, str]) -> tuple[Segment, ...]:
 
 
 def read_metaimage(path: Path, options: ReadOptions) -> Provided:
-    with _refusing():
+    with refusing():
         header, _ = _metaimage_header(path)
         reader, sent = _opened(path, "Meta", options), options.most_values is not None
         if sent and header["elementdatafile"].upper() != "LOCAL":

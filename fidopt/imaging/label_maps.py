@@ -1,7 +1,7 @@
 """Turns a label map as a program saved it into one id a voxel: scaled values, palettes, named and layered segments."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,14 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.text import several
 from fidopt.imaging.chunks import LazyVoxels, blocks, mapped
 from fidopt.imaging.declared import Provided, Segment, plain_name
-from fidopt.imaging.geometry import CORNER_TOLERANCE, Grid, Volume, check_same_grid, reorder_along
+from fidopt.imaging.geometry import Grid, Volume, check_same_grid, reorder_along
 
 LARGEST_ID = 2**32 - 1
 MOST_IDS = 2**15 - 1
 
+_OVERLAP = 1 << 31
+"""A voxel of several structures has this bit, and bit n - 1 for each structure whose id is n."""
+_MOST_OVERLAPPING = 31
 _ROUNDING = 0.005
 """Values this near to a whole number stand for it, though the file no longer holds the scale factor that moved them."""
 _DEFAULT_NAME = re.compile(r"(segment|label|region|roi)? ?\d*")
@@ -55,10 +58,13 @@ def with_whole_values(labels: Provided) -> Provided:
     return replace(labels, voxels=mapped(labels.voxels, rounded, labels.voxels.dtype))
 
 
-def with_ids_of(labels: Provided, names: Mapping[int, str], dropped: Collection[int] = ()) -> Provided:
+def with_ids_of(
+    labels: Provided, names: Mapping[int, str], dropped: Collection[int] = (), *, overlapping: bool = False
+) -> Provided:
     """One id a voxel, numbered as in `names` wherever the file's own names or its palette say which is which.
 
-    A segment whose name is not among `names` keeps its id, or becomes background if that id is in `dropped`.
+    A segment whose name is not among `names` keeps its id, or becomes background if that id is in `dropped` or means
+    nothing outside the file. With `overlapping`, a voxel of several segments gets an id that `overlaps_among` explains.
     """
     if labels.components > 1 and not labels.segments:
         if labels.components_are == "colours":
@@ -68,7 +74,7 @@ def with_ids_of(labels: Provided, names: Mapping[int, str], dropped: Collection[
             "Save one id a voxel."
         )
     if labels.segments:
-        return _by_name(labels, names, dropped)
+        return _by_name(labels, names, dropped, overlapping)
     held, known = set(label_ids(labels) if labels.other_ids and names else ()), {0, *names, *dropped}
     for other in labels.other_ids if not held <= known else ():
         if held <= set(other) and set(other.values()) <= known:
@@ -83,7 +89,7 @@ def _renumbering(new_ids: Mapping[int, int]) -> Any:
     return lambda values: new[np.searchsorted(old, values)]
 
 
-def _by_name(labels: Provided, names: Mapping[int, str], dropped: Collection[int]) -> Provided:
+def _by_name(labels: Provided, names: Mapping[int, str], dropped: Collection[int], overlapping: bool) -> Provided:
     layers = [_layer(labels, number) for number in range(labels.components)]
     declared = {(segment.layer, segment.value): segment for segment in labels.segments}
     held = [
@@ -91,23 +97,71 @@ def _by_name(labels: Provided, names: Mapping[int, str], dropped: Collection[int
         for number, layer in enumerate(layers)
         for value in label_ids(layer)
     ]
-    ids, notes = _match(held, labels.segments, names, dropped)
+    ids, notes = _match(held, labels.segments, names, dropped) if labels.numbered else _pick(held, labels, names)
     found = replace(
-        labels, segments=tuple(Segment(each.name, ids[each]) for each in held), warnings=labels.warnings + notes
+        labels,
+        segments=tuple(Segment(each.name, ids[each]) for each in held if ids[each]),
+        warnings=labels.warnings + notes,
     )
     if len(layers) == 1 and all(segment.value == new for segment, new in ids.items()):
         return found
     merged = np.zeros(labels.grid.shape, np.min_scalar_type(max(ids.values(), default=0)))
     for number, layer in enumerate(layers):
         values = _renumbering({each.value: new for each, new in ids.items() if each.layer == number})(layer.read())
-        if (clash := (merged > 0) & (values > 0) & (merged != values)).any():
-            first, second = (next(each.name for each in held if ids[each] == at[clash][0]) for at in (merged, values))
-            raise Refusal(
-                f'Its segments "{first}" and "{second}" overlap, and a label map holds one id a voxel. '
-                'Remove the overlap. A structure that contains others can be scored as one of "truth.regions".'
-            )
+        clash = (merged > 0) & (values > 0) & (merged != values)
+        earlier, later = merged[clash].astype(np.int64), values[clash].astype(np.int64)
         np.maximum(merged, values, out=merged)
+        if not later.size:
+            continue
+        too_high = ((earlier > _MOST_OVERLAPPING) & (earlier < _OVERLAP)) | (later > _MOST_OVERLAPPING)
+        if not overlapping or too_high.any():
+            pair = {earlier[too_high.argmax()], later[too_high.argmax()]}
+            both = " and ".join(f'"{each.name}"' for each in held if ids[each] in pair)
+            fix = f"Give the structures that overlap ids up to {_MOST_OVERLAPPING}" if overlapping else "Leave one out"
+            raise Refusal(f'Its segments {both} overlap. {fix} in "truth.labels".')
+        merged = merged.astype(np.uint32, copy=False)
+        merged[clash] = _OVERLAP | _as_bits(earlier) | _as_bits(later)
     return replace(found, voxels=merged)
+
+
+def _as_bits(ids: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.where(ids < _OVERLAP, 1 << (ids - 1).clip(max=_MOST_OVERLAPPING), ids)
+
+
+def overlaps_among(ids: Iterable[int], named: Collection[int]) -> dict[int, list[int]]:
+    """Those of a map's ids that stand for several of the named structures at once, each with these."""
+    unnamed = (each for each in ids if each >= _OVERLAP and each not in named)
+    members = {each: [bit + 1 for bit in range(_MOST_OVERLAPPING) if each >> bit & 1] for each in unnamed}
+    return {each: own for each, own in members.items() if own[1:] and all(one in named for one in own)}
+
+
+def structure_ids(ids: Collection[int], named: Collection[int]) -> set[int]:
+    """A map's ids, with the structures that overlap in place of the ids of their overlaps."""
+    overlaps = overlaps_among(ids, named)
+    return {one for each in ids for one in overlaps.get(each, [each])}
+
+
+def _pick(
+    held: Sequence[Segment], labels: Provided, names: Mapping[int, str]
+) -> tuple[dict[Segment, int], tuple[str, ...]]:
+    """Each segment's id by its name alone, and a warning about those that are left out."""
+    known = {plain_name(name): each for each, name in names.items()}
+    if not any(plain_name(each.name) in known for each in labels.segments):
+        own = several([f'"{each.name}"' for each in labels.segments], 20)
+        raise Refusal(f'None of its structures ({own}) is named in "truth.labels". List there those to be scored.')
+    ids = {each: known.get(plain_name(each.name), 0) for each in held}
+    left = [f'"{each.name}"' for each in held if not ids[each]]
+    return ids, (f'Structures that "truth.labels" does not name were left out ({several(left, 10)})',) if left else ()
+
+
+def names_of_segments(segments: Sequence[Segment], first: Collection[str]) -> dict[int, str]:
+    """Ids for a prediction's own structures. Those that the dataset has come first, since only low ids can overlap."""
+    wanted = set(map(plain_name, first))
+    own = list({plain_name(each.name): each.name for each in segments}.values())
+    known = [name for name in own if plain_name(name) in wanted]
+    others = [name for name in own if plain_name(name) not in wanted]
+    room = max(_MOST_OVERLAPPING - len(known), 0)
+    return dict(enumerate(known + (others[:room] if any(each.layer for each in segments) else others), 1))
 
 
 def _layer(labels: Volume, number: int) -> Volume:
@@ -149,46 +203,6 @@ def with_declared_names(names: Mapping[int, str], declared: Mapping[int, str]) -
     if any(own != theirs for own, theirs in shared.items()):
         return dict(declared)
     return {**(declared if shared else {}), **names}
-
-
-def lattice_of(plane: Grid, origins: NDArray[np.float64], image: Grid | None) -> tuple[Grid, list[int]]:
-    """The smallest grid that holds slices like `plane` at these places, some perhaps missing, and each one's index."""
-    normal = plane.axes[:, 2]
-    depths = origins @ normal - (origins @ normal).min()
-    if image and image.dimension == 3:
-        step = float(np.abs(normal @ image.index_to_world).max())
-    else:
-        step = float(min(np.diff(np.unique(depths.round(3))), default=1))
-    slices = np.rint(depths / step).astype(int)
-    origin = tuple(origins[depths.argmin()].tolist())
-    grid = Grid((*plane.size[:2], int(slices.max()) + 1), (*plane.spacing[:2], step), origin, plane.direction)
-    if not np.abs(grid.to_index(origins) - np.outer(slices, [0, 0, 1])).max() <= CORNER_TOLERANCE:
-        raise Refusal("Its frames do not lie on the slices of its image. Name the series that it was drawn on.")
-    return grid, slices.tolist()
-
-
-def from_slices(
-    grid: Grid, slices: Sequence[int], drawn: Sequence[tuple[int | None, NDArray[Any]]], names: Mapping[int, str]
-) -> Provided:
-    """Each slice is the mask of one numbered segment or, without a number, holds ids. Overlaps go to further layers."""
-    layers = [np.zeros(grid.shape, np.min_scalar_type(max(names)))]
-    masks: dict[int, list[tuple[int, NDArray[Any]]]] = {number: [] for number in sorted(names) if number}
-    for at, (number, pixels) in zip(slices, drawn, strict=True):
-        if number is None:
-            layers[0][at] = pixels
-        else:
-            masks[number].append((at, pixels))
-    segments = []
-    for number, own in masks.items():
-        free = (n for n, layer in enumerate(layers) if not any(layer[at][mask > 0].any() for at, mask in own))
-        if (chosen := next(free, len(layers))) == len(layers):
-            layers.append(np.zeros_like(layers[0]))
-        for at, mask in own:
-            layers[chosen][at][mask > 0] = number
-        segments.append(Segment(names[number], number, chosen))
-    return Provided(
-        np.stack(layers, axis=-1) if layers[1:] else layers[0], grid, cropped=True, segments=tuple(segments)
-    )
 
 
 def padded_onto(labels: Volume, grid: Grid) -> Volume:

@@ -24,7 +24,8 @@ from fidopt.imaging.nifti_header import RAS_DISPLACEMENT, VECTOR, Header
 
 _IN_MEMORY_VOXELS = 1 << 24
 _LONGEST_ARRAY_HEADER = 1 << 14
-_MOST_LAYERS = 16
+_MOST_VALUES = 32
+"""For each voxel of the image, in a file of layers or components. A DICOM SEG has one bit for each segment."""
 _FARTHEST = 20
 """A displacement may be this many times the largest distance between a fixed and a moving point."""
 
@@ -102,6 +103,11 @@ def field_reading(path: Path) -> str:
     return _convention(read_header(path)).words if _is_nifti(path) else f"{path.suffix[1:]}, along LPS axes"
 
 
+def is_niftyreg_spline(header: Header) -> bool:
+    """Whether it holds the control points of a cubic spline, which `read_transforms` applies."""
+    return header.text("intent_name") == _NIFTYREG and header.fields["parameter"][0] == 2
+
+
 def check_displacements(field: Volume, expected: Expected) -> None:
     """Refuses a field that leads far beyond the moving image. No registration needs that, but a wrong unit gives it."""
     if expected.moving is None:
@@ -168,7 +174,7 @@ def _read_other(path: Path, expected: Expected | None, *, labels: bool = False, 
     from fidopt.imaging.provided import read_provided
 
     grid, unit = (expected.grid, expected.unit) if expected else (None, "mm")
-    most = (_MOST_LAYERS if labels else 8) * grid.count if grid else 1 << 30
+    most = _MOST_VALUES * (8 if path.suffix == ".dcm" else 1) * grid.count if grid else 1 << 30
     lazy = bool(expected and expected.large)
     found = read_provided(
         path,
@@ -177,6 +183,7 @@ def _read_other(path: Path, expected: Expected | None, *, labels: bool = False, 
         labels=labels,
         field=field,
         lazy=lazy,
+        onto=grid,
         most_values=most,
     )
     if field and (found.no_spacing or not found.placed):
@@ -187,7 +194,7 @@ def _read_other(path: Path, expected: Expected | None, *, labels: bool = False, 
         if found.grid.size == expected.grid.size:
             return replace(found, grid=expected.grid)
         raise Refusal(f"Its size is {found.grid.size}, but {expected.grid.size} is expected, in that order.")
-    if found.cropped and found.grid.size != expected.grid.size:
+    if found.cropped:
         return replace(found, voxels=padded_onto(found, expected.grid).voxels, grid=expected.grid)
     expected.check(found.grid)
     return found
@@ -209,9 +216,10 @@ def _convention(header: Header) -> _Convention:
     if mark != _NIFTYREG:
         return _SPM_DEFORMATION if mark == _SPM else _BY_INTENT[header.intent]
     if (kind := header.fields["parameter"][0]) not in _BY_NIFTYREG_TYPE:
+        what = "velocity field" if kind in (3, 4, 5) else "grid of control points"
         raise Refusal(
-            f"It is NiftyReg's {'velocity field' if kind in (3, 4) else 'grid of control points'}, not a displacement "
-            "field. Make one with `reg_transform -ref FIXED -disp THIS_FILE DVF.nii.gz`."
+            f"It is NiftyReg's {what}, not a displacement field. "
+            "Make one with `reg_transform -ref FIXED -disp THIS_FILE DVF.nii.gz`."
         )
     return _BY_NIFTYREG_TYPE[kind]
 

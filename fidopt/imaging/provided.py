@@ -24,6 +24,7 @@ from fidopt.imaging.nifti import check_finite, label_table, read_header, read_vo
 from fidopt.imaging.nifti_header import as_single_file
 from fidopt.imaging.ome_zarr import is_store, read_store
 from fidopt.imaging.pictures import picture_format, read_picture
+from fidopt.imaging.segments import MASK_NAME, from_masks
 
 NIFTI = (".nii.gz", ".nii")
 PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".svs", ".ndpi", ".lsm", ".btf")
@@ -57,6 +58,9 @@ def _read(path: Path, options: ReadOptions, unit: str) -> Provided:
         return read_store(path, options)
     if name.endswith(NIFTI):
         return _read_nifti(path, options, unit)
+    if options.labels and path.is_dir() and (masks := _masks_in(path)):
+        choices = {"unit": unit, "labels": True, "most_values": options.most_values}
+        return from_masks(masks, lambda file: read_provided(file, options.dimension, **choices), options.onto)
     if path.is_file() and (kind := picture_format(path)):
         return read_picture(path, kind, options)
 
@@ -66,16 +70,20 @@ def _read(path: Path, options: ReadOptions, unit: str) -> Provided:
         return itk.read_nrrd(path, options)
     if name.endswith((".mha", ".mhd")):
         return itk.read_metaimage(path, options)
-    if options.most_values is not None:
+    if options.most_values is not None and not name.endswith(".dcm"):
         raise Refusal(f"It cannot be read as an image: it is not the {path.suffix} file that its name says.")
     if pair := _pair(path):
         return _read_nifti_pair(*pair, options, unit) or itk.read_analyze(pair[0], options)
 
     from fidopt.imaging import dicom
 
-    if path.is_dir() or dicom.is_dicom(path):
+    if path.is_dir() or name.endswith(".dcm") or dicom.is_dicom(path):
         return dicom.read_dicom(path, options)
     return itk.read_unchecked(path, options)
+
+
+def _masks_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if MASK_NAME.fullmatch(file.name) and file.is_file())
 
 
 def _read_nifti(path: Path, options: ReadOptions, unit: str) -> Provided:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from fidopt.contracts.acceptance import NNUNET_FILE, OTHER_ENDINGS
+from fidopt.contracts.acceptance import NNUNET_FILE, OTHER_ENDINGS, SEVERAL_FILES
 from fidopt.contracts.documents import suggest
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter, link_or_copy
@@ -29,12 +29,22 @@ _NAME = re.compile(
 )
 # MONAI adds a word to the name of the image, which in nnU-Net's layout ends with the number of its channel.
 _ADDED_WORDS = re.compile(r"[_-](seg|segmentation|trans|pred|prediction|out|output)$", re.IGNORECASE)
+# What ANTs, elastix and NiftyReg, or their users, add to a case's name.
+_TRANSFORM = re.compile(
+    r"(.*?)[_.-]?(?:(?:\dGenericAffine|Composite|aff|affine|rigid|TransformParameters\.\d+)?\.(?:tfm|h5|mat|txt)"
+    r"|(?:\dWarp|cpp)\.nii(?:\.gz)?)",
+    re.IGNORECASE,
+)
+_BYPRODUCT = re.compile(r"(.*?)[_.-]?(?:\d?Inverse\w+|warped|result(?:\.\d+)?|res)\.[\w.]+", re.IGNORECASE)
 _NIFTI = (".nii.gz", ".nii")
 _PICTURES = (".png", ".bmp", ".gif", ".jpg", ".jpeg")
 _LEARN2REG_NAME = re.compile(r"disp(_\d+_\d+){1,2}", re.IGNORECASE)
 _ZFP_SUFFIX = ".zfp.zarr"
 _TABLE_ENDINGS = (".csv", ".tsv")
 _MOST_SUGGESTIONS = 50
+
+Prediction = Path | tuple[Path, ...]
+"""A case's file, or the files that together are its prediction: masks of structures, or a tool's transforms."""
 
 
 def prediction_outputs(
@@ -97,12 +107,15 @@ def _check_voxels(task: Task, voxels: bool) -> None:
         raise Refusal(f"--voxels is for displacement fields, and this is a {task} dataset. Leave it out.")
 
 
-def find_predictions(folder: Path, case_ids: Sequence[str], task: Task, voxels: bool = False) -> dict[str, Path]:
-    """Each case's file. Missing, extra, doubled and misnamed ones are refused together."""
+def find_predictions(folder: Path, case_ids: Sequence[str], task: Task, voxels: bool = False) -> dict[str, Prediction]:
+    """Each case's file or files. Missing, extra, doubled and misnamed ones are refused together."""
     if not folder.is_dir():
         raise Refusal(f"{folder} is not a folder. Give the folder that holds one <case>.nii.gz for each case.")
     paths = pair_predictions(_paths_in(folder), case_ids, task, voxels, str(folder))
-    return {case_id: folder / path for case_id, path in paths.items()}
+    return {
+        case_id: folder / own if isinstance(own, str) else tuple(folder / path for path in own)
+        for case_id, own in paths.items()
+    }
 
 
 def _paths_in(folder: Path) -> list[str]:
@@ -131,21 +144,23 @@ class _Candidate:
 
 def pair_predictions(
     paths: Sequence[str], case_ids: Sequence[str], task: Task, voxels: bool, where: str
-) -> dict[str, str]:
+) -> Mapping[str, str | list[str]]:
     """`find_predictions` on the files' paths alone."""
     if task_of(task).predictions_in_table:
         return dict.fromkeys(case_ids, _table_among(paths, task, voxels, where))
     _check_voxels(task, voxels)
     found: dict[str, list[str]] = defaultdict(list)
     problems, strangers = [], []
-    for file in _candidates(paths, _CaseNames(case_ids), voxels):
+    cases = _CaseNames(case_ids)
+    groups, paths = _groups(paths, cases, task, voxels)
+    for file in _candidates(paths, cases, voxels):
         if file.case_id is None:
             strangers.append(file)
             continue
         found[file.case_id].append(file.path)
         if problem := _wrong_form(file, task, voxels):
             problems.append(f"{file.path} {problem} {case_file_name(file.case_id)}.nii.gz.")
-    missing = [case_file_name(case_id) for case_id in case_ids if case_id not in found]
+    missing = [case_file_name(case_id) for case_id in case_ids if case_id not in found and case_id not in groups]
     problems += [f"{_joined(doubled)} are one case. Keep one." for doubled in found.values() if doubled[1:]]
     for number, file in enumerate(strangers):
         nearest = suggest(file.stem, missing) if number < _MOST_SUGGESTIONS else ""
@@ -153,7 +168,41 @@ def pair_predictions(
     problems += [f"{name}.nii.gz is missing." for name in missing]
     if problems:
         raise Refusal.listing(f"{where} must hold one <case>.nii.gz for each of the {len(case_ids)} cases:", problems)
-    return {case_id: found[case_id][0] for case_id in case_ids}
+    return {case_id: groups.get(case_id) or found[case_id][0] for case_id in case_ids}
+
+
+def _groups(
+    paths: Sequence[str], cases: "_CaseNames", task: Task, voxels: bool
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The cases whose predictions are masks or transforms, each with its files, and the paths that are left."""
+    is_field = task_of(task).writes_field and not voxels
+    if not is_field and not task_of(task).writes_terminology:
+        return {}, list(paths)
+    single, belonging, groups = set(), defaultdict(list), {}
+    for path in (PurePosixPath(each) for each in paths if not is_litter(each) and ".zarr/" not in each.casefold()):
+        name = _NAME.fullmatch(path.name)
+        tool = (_BYPRODUCT.fullmatch(path.name) or _TRANSFORM.fullmatch(path.name)) if is_field else None
+        if name and name[2].casefold() not in _PICTURES and (own := cases.case_of(name[1])):
+            single.add(own)
+        owners = [tool[1] if tool else "", *(folder.name for folder in path.parents[:2])]
+        if (name or tool) and (own := next(filter(None, map(cases.case_of, owners)), None)):
+            belonging[own].append(path)
+    for case_id in set(belonging) - single:
+        files = [path for path in belonging[case_id] if not (is_field and _BYPRODUCT.fullmatch(path.name))]
+        if is_field:
+            is_plain = files == belonging[case_id] and not any(_TRANSFORM.fullmatch(path.name) for path in files)
+            chosen = [] if is_plain else files
+        else:
+            deepest = max(len(path.parts) for path in files)
+            masks = [path for path in files if len(path.parts) == deepest]
+            names = [_NAME.sub(r"\1", path.name) for path in masks]
+            is_map = any(_ADDED_WORDS.search(f"_{name}") or cases.case_of(name) for name in names)
+            chosen = [] if is_map else masks
+        # Results of several runs in several folders are left to be refused.
+        if len({path.parent for path in chosen}) == 1:
+            groups[case_id] = sorted(map(str, chosen))
+    taken = {str(path) for case_id in groups for path in belonging[case_id]}
+    return groups, [path for path in paths if path not in taken]
 
 
 def _joined(paths: Sequence[str]) -> str:
@@ -200,9 +249,9 @@ def ending_of(file: Path) -> str:
     return name[2].casefold()
 
 
-def find_terminology(files: Mapping[str, Path], root: Path | None = None) -> Path | None:
+def find_terminology(files: Mapping[str, Prediction], root: Path | None = None) -> Path | None:
     """What names the ids of the label maps that were found under `root`: a terminology, or nnU-Net's description."""
-    shared = Path(os.path.commonpath([file.parent for file in files.values()]))
+    shared = Path(os.path.commonpath([(own if isinstance(own, Path) else own[0]).parent for own in files.values()]))
     folders = [shared, *(folder for folder in shared.parents if root and folder.is_relative_to(root))]
     beside = [file for folder in folders for file in visible_entries(folder) if file.is_file()]
     return next(
@@ -210,12 +259,17 @@ def find_terminology(files: Mapping[str, Path], root: Path | None = None) -> Pat
     )
 
 
-def _lay_out(files: Mapping[str, Path], task: Task, terminology: Path | None, folder: Path) -> dict[str, Path]:
+def _lay_out(files: Mapping[str, Prediction], task: Task, terminology: Path | None, folder: Path) -> dict[str, Path]:
     name = task_of(task).outputs[0].relative_path
-    names = {ending: name.removesuffix(".nii.gz") + ending for ending in (*OTHER_ENDINGS, ".npz", _ZFP_SUFFIX)}
+    names = {
+        ending: name.removesuffix(".nii.gz") + ending for ending in (*OTHER_ENDINGS, SEVERAL_FILES, ".npz", _ZFP_SUFFIX)
+    }
     outputs = {case_id: folder / str(number) for number, case_id in enumerate(files)}
-    for case_id, file in files.items():
-        link_or_copy(file, outputs[case_id] / names.get(ending_of(file), name))
+    for case_id, own in files.items():
+        if isinstance(own, Path):
+            link_or_copy(own, outputs[case_id] / names.get(ending_of(own), name))
+        for file in () if isinstance(own, Path) else own:
+            link_or_copy(file, outputs[case_id] / names[SEVERAL_FILES] / file.name)
         if terminology and task_of(task).writes_terminology:
             link_or_copy(terminology, outputs[case_id] / terminology.name.casefold())
     return outputs
@@ -223,7 +277,7 @@ def _lay_out(files: Mapping[str, Path], task: Task, terminology: Path | None, fo
 
 def needs_accepting(outputs: Mapping[str, Path]) -> bool:
     """Whether any is in a format that only `accept` reads."""
-    endings = (*OTHER_ENDINGS, _ZFP_SUFFIX)
+    endings = (*OTHER_ENDINGS, SEVERAL_FILES, _ZFP_SUFFIX)
     return any(file.name.endswith(endings) for output in outputs.values() for file in output.iterdir())
 
 

@@ -9,7 +9,6 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
-import SimpleITK as sitk
 from pydicom.data import get_testdata_file
 
 from fidopt.contracts.errors import Refusal
@@ -183,8 +182,9 @@ def test_a_spect_volume_is_placed_by_its_detector_and_projections_are_refused(tm
     values = {"DetectorInformationSequence": [detector], "PixelSpacing": [4, 4], "SpacingBetweenSlices": -2}
     volume = read(tmp_path, dicom(STACK, made.NM, SliceVector=[1, 2, 3, 4, 5], **values))
     np.testing.assert_allclose(centres(volume), positions(np.negative(EVEN), SAGITTAL))
-    with pytest.raises(Refusal, match="5 projection angles"):
-        read(tmp_path, dicom(STACK, made.NM, AngularViewVector=[1, 2, 3, 4, 5], **values))
+    for vector, said in {"AngularView": "angles", "EnergyWindow": "energy windows", "TimeSlot": "gated"}.items():
+        with pytest.raises(Refusal, match=said):
+            read(tmp_path, dicom(STACK, made.NM, **values, **{f"{vector}Vector": [1, 2, 3, 4, 5]}))
 
 
 @pytest.mark.parametrize("dimension", [2, 3])
@@ -251,34 +251,7 @@ def test_a_sagittal_slice_meets_its_labels_and_landmarks_however_they_are_stored
     assert case.grid("fixed").to_index(np.loadtxt(case.files["fixed_landmarks"], delimiter=",")).tolist() == [4, 1]
 
 
-def build_segmentation(provider, real_data, name, **truth):
-    provider.place("a/image").symlink_to(real_data / "dicom_seg/image")
-    provider.place("a/labels.dcm").symlink_to(real_data / "dicom_seg" / name)
-    provider.describe({"image": "image", "labels": "labels.dcm"}, modalities=["ct"], truth=truth)
-
-
-def real_mask(real_data, name):
-    return sitk.GetArrayFromImage(sitk.ReadImage(real_data / f"dicom_seg/masks/{name}.nii.gz"))
-
-
-def test_a_dicom_seg_is_numbered_by_its_names(provider, real_data):
-    build_segmentation(provider, real_data, "liver.dcm", labels={"7": "liver"})
-    labels = open_volume(provider.build().cases[0].files["labels"]).read()
-    np.testing.assert_array_equal(labels, 7 * real_mask(real_data, "liver_1"))
-
-
-def test_overlapping_segments_are_refused_until_one_is_unscored(provider, real_data):
-    names = {"1": "green", "2": "orange", "3": "purple", "4": "light blue", "5": "dark blue"}
-    build_segmentation(provider, real_data, "partial_overlaps.dcm", labels=names)
-    assert '"GREEN" and "ORANGE" overlap' in provider.refusal()
-    provider.edit(truth={"labels": {key: names[key] for key in "345"}, "unscored_labels": [1, 2]})
-    expected = sum(number * real_mask(real_data, f"partial_overlaps_{number}") for number in (3, 4, 5))
-    np.testing.assert_array_equal(open_volume(provider.build().cases[0].files["labels"]).read(), expected)
-
-
-def test_what_holds_no_label_map_is_named(tmp_path, real_data):
-    with pytest.raises(Refusal, match="RTSTRUCT"):
-        read_provided(real_data / "rtstruct/RS.dcm", 3, labels=True)
+def test_a_fractional_segmentation_is_no_label_map(tmp_path):
     values = {"SegmentSequence": [tags(SegmentNumber=1)], "SegmentationType": "FRACTIONAL"}
     group = {"SegmentIdentificationSequence": [tags(ReferencedSegmentNumber=1)]}
     fractional = enhanced(positions(EVEN), pixels=STACK.astype("u1"), kind=made.SEG, each=lambda _: group, **values)

@@ -123,6 +123,7 @@ def test_a_spacing_that_may_be_only_a_default_is_warned_of(tmp_path):
         lambda at: nrrd(at / "a.nrrd", SERIES, "kinds: space space space time", "spacings: 1 1 1 1"),
         lambda at: nrrd(at / "a.seq.nrrd", SERIES, "kinds: space space space list", "axis 3 index type:=numeric"),
         lambda at: metaimage(at / "a.mha", SERIES, "ElementSpacing = 1 1 1 1"),
+        lambda at: nibabel.save(nibabel.AnalyzeImage(SERIES.T.astype("i2"), None), at / "a.hdr") or at / "a.hdr",
         lambda at: nibabel.save(nifti(SERIES), at / "a.nii") or at / "a.nii",
         lambda at: store(at / "a.zarr", SERIES, [{"name": "t", "type": "time"}, *in_space("", "", "")], [1, 1, 1, 1]),
     ],
@@ -234,8 +235,6 @@ def test_segments_whose_names_do_not_meet_are_named(provider):
     assert '"Milz" as "spleen"' in provider.warnings
     segmentation_nrrd(path, [2 * LIVER + SPLEEN], [("liver", 2, 0), ("Milz", 1, 0)])
     assert 'the id 1, which belongs to "liver"' in provider.refusal()
-    segmentation_nrrd(path, [LIVER, LIVER | SPLEEN], [("liver", 1, 0), ("spleen", 1, 1)])
-    assert '"liver" and "spleen" overlap' in provider.refusal()
 
 
 def test_two_sides_segments_meet_by_name_though_the_descriptor_names_none(provider):

@@ -9,7 +9,8 @@ def found(folder, names, case_ids, *, voxels=False, task=Task.REGISTRATION):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
-    return {case_id: file.name for case_id, file in find_predictions(folder, case_ids, task, voxels).items()}
+    files = find_predictions(folder, case_ids, task, voxels)
+    return {case: [each.name for each in own] if isinstance(own, tuple) else own.name for case, own in files.items()}
 
 
 def test_files_are_paired_by_name_through_wrappers_litter_and_letter_case(tmp_path):
@@ -95,7 +96,7 @@ def test_folders_as_tools_leave_them(tmp_path, wanted, beside):
 @pytest.mark.parametrize(
     ("names", "said"),
     [
-        (["a/liver.nii.gz", "a/spleen.nii.gz"], "a/liver.nii.gz and a/spleen.nii.gz are one case"),
+        (["one/a/liver.nii.gz", "two/a/liver.nii.gz"], "one/a/liver.nii.gz and two/a/liver.nii.gz are one case"),
         (["a.nii.gz", "a_seg.nii.gz"], "are one case"),
         (["a_0000.nii.gz"], "a_0000.nii.gz names no case"),
         (["x/x_seg.nii.gz"], "x/x_seg.nii.gz names no case"),
@@ -114,3 +115,30 @@ def test_nnunets_description_names_the_ids_unless_a_terminology_does(tmp_path):
     assert find_terminology(files, tmp_path) == tmp_path / "dataset.json"
     (tmp_path / "terminology.json").touch()
     assert find_terminology(files, tmp_path) == tmp_path / "terminology.json"
+
+
+def test_a_cases_masks_are_one_prediction(tmp_path):
+    names = ["a/liver.nii.gz", "a/spleen.nii.gz", "b/ct.nii.gz", "b/segmentations/liver.nii.gz", "c.dcm"]
+    expected = {"a": ["liver.nii.gz", "spleen.nii.gz"], "b": ["liver.nii.gz"], "c": "c.dcm"}
+    assert found(tmp_path, names, ["a", "b", "c"], task=Task.SEGMENTATION) == expected
+
+
+def test_a_tools_transforms_are_one_prediction_without_its_other_results(tmp_path):
+    expected = {
+        "p1": ["p10GenericAffine.mat", "p11Warp.nii.gz"],
+        "p10": ["p10_Composite.h5"],
+        "b": ["TransformParameters.0.txt", "TransformParameters.1.txt"],
+        "c": ["c_aff.txt", "c_cpp.nii"],
+        "d": ["d.tfm"],
+        "e": "e.nii.gz",
+    }
+    beside = [
+        "p11InverseWarp.nii.gz",
+        "p1Warped.nii.gz",
+        "p10_InverseComposite.h5",
+        "b/result.1.nii",
+        "e.txt",
+        "log.txt",
+    ]
+    names = [f"b/{name}" if case == "b" else name for case, own in expected.items() if case != "e" for name in own]
+    assert found(tmp_path, [*names, "e.nii.gz", *beside], list(expected)) == expected

@@ -3,7 +3,9 @@
 import gzip
 import io
 import json
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -14,6 +16,7 @@ from PIL import Image
 from pytest import approx
 
 from fidopt.contracts.interfaces import Interface, Socket
+from fidopt.contracts.runs import Cause
 from fidopt.imaging import outputs
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.itk import from_itk, to_itk
@@ -128,7 +131,7 @@ def test_images_that_lie_far_apart_may_have_a_long_displacement(tmp_path):
 def structures(folder):
     """The voxels of each name."""
     ids, names = accepted(folder, "SEG.nii.gz"), json.loads((folder / "terminology.json").read_text())
-    return {name: (ids == int(label)).tolist() for label, name in names.items() if name in ORGANS.values()}
+    return {name.lower(): (ids == int(label)).tolist() for label, name in names.items() if name != "Milz"}
 
 
 def packed(image):
@@ -211,3 +214,19 @@ def test_an_organisers_own_socket_gets_a_files_true_values_and_millimetres(tmp_p
     ]
     assert [sitk.GetArrayFromImage(image).tolist() for image in images] == [SLICE.tolist()] * 2
     assert images[1].GetSpacing() == (0.5, 0.25)
+
+
+def test_a_damaged_label_map_in_any_format_fails_only_its_case(tmp_path):
+    tifffile.imwrite(tmp_path / "SEG.tif", LABELS, imagej=True, metadata={"axes": "ZYX", "unit": "mm"})
+    formats.segmentation_nrrd(tmp_path / "SEG.nrrd", [LABELS % 2] * 2, [("liver", 1, 0), ("spleen", 1, 1)])
+    formats.save(formats.enhanced(formats.positions(range(5)), pixels=LABELS), tmp_path / "SEG.dcm")
+    formats.with_palette(IDS).save(tmp_path / "SEG.gif")
+    by_itk(tmp_path / "SEG.mha", Volume(LABELS, VOLUME))
+    rng, items = np.random.default_rng(0), []
+    for path in sorted(tmp_path.iterdir()):
+        for _ in range(int(os.environ.get("FUZZ", 10))):
+            data = np.fromfile(path, "u1")
+            data[rng.integers(0, min(len(data), 900), 2)] = rng.choice(list(b"\0\xff09-. \n"), 2)
+            items.append({path.name: data.tobytes()})
+    results = run_accept(tmp_path, items, "segmentation", VOLUME, terminology=ORGANS)
+    assert {each.cause for each in results if not isinstance(each, Path)} == {Cause.INVALID_OUTPUT}

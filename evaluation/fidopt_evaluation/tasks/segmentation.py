@@ -19,6 +19,7 @@ from fidopt.contracts.structures import Structures
 from fidopt.contracts.text import several
 from fidopt.imaging.chunks import Box, LazyVoxels, mapped
 from fidopt.imaging.geometry import Grid, Volume, Voxels
+from fidopt.imaging.label_maps import label_ids, overlaps_among
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.resampling import stretched
 from fidopt.tasks.base import Verdict
@@ -46,6 +47,11 @@ class LabelMap:
     voxels: Voxels
     meanings: Mapping[int, frozenset[int]]
     """For each of its ids that counts, the truth's structures among which a voxel of it is: one, or a region's."""
+    overlaps: Mapping[int, Sequence[int]]
+    """The ids that stand for several of those at once."""
+
+    def with_overlaps(self, numbers: dict[int, int]) -> dict[int, int]:
+        return numbers | {each: max(numbers.get(one, 0) for one in ids) for each, ids in self.overlaps.items()}
 
 
 @dataclass(frozen=True)
@@ -68,15 +74,22 @@ class Matched:
 
         def of(labels: LabelMap) -> Numbered:
             found = {each: {numbers.get(place, 0) for place in places} for each, places in labels.meanings.items()}
-            return numbered(
-                labels.voxels, {each: min(one) for each, one in found.items() if len(one) == 1}, self.ignore
-            )
+            own = {each: min(one) for each, one in found.items() if len(one) == 1}
+            return numbered(labels.voxels, labels.with_overlaps(own), self.ignore)
 
         return of(self.truth), of(self.prediction)
 
     def compare(self, tolerances: list[float]) -> dict[str, Overlap]:
         """Of each structure that either map holds."""
-        overlaps = compare_structures(*self.numbered(self.each_alone), self.grid, tolerances)
+        if self.truth.overlaps or self.prediction.overlaps:
+            # A voxel holds one number, so structures that overlap are compared one at a time.
+            overlaps = {
+                place: overlap
+                for place, alone in enumerate(self.each_alone)
+                for overlap in compare_structures(*self.numbered([alone]), self.grid, [tolerances[place]]).values()
+            }
+        else:
+            overlaps = compare_structures(*self.numbered(self.each_alone), self.grid, tolerances)
         return {self.names[place]: overlap for place, overlap in overlaps.items()}
 
     def pictured(self) -> list[Numbered]:
@@ -84,7 +97,9 @@ class Matched:
         numbers = (
             {each: min(places) + 1 for each, places in one.meanings.items()} for one in (self.truth, self.prediction)
         )
-        return [numbered(one.voxels, next(numbers), self.ignore) for one in (self.truth, self.prediction)]
+        return [
+            numbered(one.voxels, one.with_overlaps(next(numbers)), self.ignore) for one in (self.truth, self.prediction)
+        ]
 
     def swapped(self) -> list[tuple[str, str]]:
         """Each predicted structure that lies on another of the truth's, with that one."""
@@ -123,7 +138,7 @@ def match_labels(
         terminology = labels.names or {}
         matches = structures.match(terminology.values(), meanings)
         ids = {each: meanings[matches[name]] for each, name in terminology.items() if name in matches}
-        return LabelMap(stretched(labels.volume, grid, nearest=True).voxels, ids)
+        return LabelMap(stretched(labels.volume, grid, nearest=True).voxels, ids, labels.overlaps or {})
 
     return Matched(names, by_name(truth), by_name(prediction), grid, ignore)
 
@@ -143,7 +158,8 @@ def match_case(truth: Truth, prediction: Prediction | None) -> Matched:
         lazy = LazyVoxels(grid.shape, np.dtype(bool), ignored)
         ignore = lazy if evaluation.large else lazy[...]
     structures = evaluation.structures
-    return match_labels(Prediction(labels, names), prediction, grid, structures, ignore, evaluation.regions)
+    overlaps = overlaps_among(label_ids(labels), names) if labels.voxels.dtype == np.uint32 else {}
+    return match_labels(Prediction(labels, names, overlaps), prediction, grid, structures, ignore, evaluation.regions)
 
 
 class SegmentationScorer(Scorer[Prediction]):
@@ -153,7 +169,8 @@ class SegmentationScorer(Scorer[Prediction]):
 
     @staticmethod
     def write(prediction: Prediction, folder: Path) -> None:
-        labels, smallest = prediction.volume, np.min_scalar_type(max(prediction.names or {}, default=0))
+        labels = prediction.volume
+        smallest = np.min_scalar_type(max([0, *(prediction.names or ()), *(prediction.overlaps or ())]))
         write_nifti(folder / LABELS_FILE, Volume(mapped(labels.voxels, np.asarray, smallest), labels.grid))
         write_document(folder / TERMINOLOGY_FILE, prediction.names)
 
