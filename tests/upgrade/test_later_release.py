@@ -173,6 +173,12 @@ def test_a_new_metric_gets_a_column_and_the_ranks_stay(cup):
         ("before", 1, None),
         ("after", 2, 42),
     ]
+    with cup.server.client(cup.tokens["boss"]) as client:
+        status = next(
+            each for each in client.get("/api/v1/challenges/cup/status").json()["phases"] if each["slug"] == "fields"
+        )
+    assert status["open"] and not status["problems"]
+    assert any(warning.endswith("Scorer 99: Files are read better.") for warning in status["warnings"])
 
 
 def test_a_new_phase_opens_on_a_dataset_from_before_the_new_key(cup):

@@ -107,11 +107,8 @@ def test_a_new_value_without_an_older_one_is_noticed(released, api, monkeypatch)
     assert any("overheated" in problem for problem in unreadable_answers(released["api"], api))
     monkeypatch.setitem(older_clients.CAUSES, "overheated", "crashed")
     assert not any("overheated" in problem for problem in unreadable_answers(released["api"], api))
-    answer = {"failures": {"crashed": 1, "overheated": 2}, "aggregates": {"auroc": {"value": 0.9}}}
-    assert rewrite_for("GET", "/api/v1/submissions/1")(answer) == {
-        "failures": {"crashed": 3},
-        "aggregates": {"auroc": {"mean": 0.9, "value": 0.9}},
-    }
+    answer = {"failures": {"crashed": 1, "overheated": 2}}
+    assert rewrite_for("GET", "/api/v1/submissions/1")(answer) == {"failures": {"crashed": 3}}
 
 
 def test_no_key_is_lost_and_none_is_newly_required(released, api):

@@ -77,7 +77,8 @@ def list_cases(session: Session, submission: Submission, result: Result) -> tupl
     values = {column.key: case_values(result.metrics, column) for column in columns}
     order = dict.fromkeys([*(worst_first(result.metrics, scoring) if scoring else ()), *sorted(runs)])
     scores = {case: {key: found.get(case, ("", None))[1] for key, found in values.items()} for case in order}
-    return [SeenCase(case, runs.get(case), scores[case]) for case in order], columns
+    # An evaluator could write anything as a case's id into the results that fidopt 0.1 stored.
+    return [SeenCase(case.encode(errors="replace").decode(), runs.get(case), scores[case]) for case in order], columns
 
 
 def pictures_of(site: Site, submission: Submission, result: Result, cases: list[SeenCase]) -> Pictures:

@@ -190,13 +190,13 @@ def create_edition(session: Session, phase: Phase, parts: Parts, sample_upload_i
     return edition
 
 
-def describe_corrections(edition: Edition) -> str:
+def describe_corrections(edition: Edition, *, of_reading: bool = False) -> str:
     """What has been corrected since its scorer, in sentences."""
     document = edition.case_set and edition.case_set.evaluation
     if not (edition.scorer_version and document):
         return ""
     corrections = corrections_since(edition.scorer_version, Evaluation.model_validate(document))
-    return " ".join(f"Scorer {each.version}: {each.what}" for each in corrections if not each.reading_only)
+    return " ".join(f"Scorer {each.version}: {each.what}" for each in corrections if each.reading_only == of_reading)
 
 
 def corrected_edition(session: Session, edition: Edition) -> Edition:

@@ -52,10 +52,6 @@ def _failures(counts: Mapping[str, int]) -> dict[str, int]:
     return dict(joined)
 
 
-def _aggregates(aggregates: Mapping[str, Any] | None) -> Any:
-    return aggregates and {key: {"mean": each.get("value")} | each for key, each in aggregates.items()}
-
-
 _SOCKET = _object("slug kind relative_path optional")
 _COLUMN = _object("title path error_path case_path order unit exclude_from_ranking")
 _RESOURCES = _object("seconds memory_gb gpu")
@@ -87,9 +83,7 @@ _RULES = _object(
     task=_nearest(TASKS),
     limits=_object("seconds memory_mb threads processes shared_memory_mb output_mb scratch_mb log_mb"),
 )
-_SUBMISSION = _object(
-    state=_nearest(STATES), failures=_failures, aggregates=_aggregates, cases=_object(cause=_nearest(CAUSES))
-)
+_SUBMISSION = _object(state=_nearest(STATES), failures=_failures, cases=_object(cause=_nearest(CAUSES)))
 _ANSWERS = {
     "GET /challenges/*/settings": _SETTINGS,
     "GET /datasets/*/draft": _SETTINGS,

@@ -89,7 +89,7 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
         "csrf_token": csrf_token(request),
         "notices": [unquote(notice)] if notice else [],
     }
-    response = HTMLResponse(templates.get_template(template).render(shared | context), status)
+    response = HTMLResponse(templates.get_template(template).render(shared | context).encode(errors="replace"), status)
     if notice:
         response.delete_cookie(_NOTICE_COOKIE)
     return response

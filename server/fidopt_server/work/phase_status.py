@@ -13,9 +13,11 @@ from fidopt_server.boards.building import preview_edition
 from fidopt_server.challenges.baselines import current_baselines
 from fidopt_server.challenges.datasets import groups_of
 from fidopt_server.challenges.editions import (
+    describe_corrections,
     edition_hindrances,
     examples_of,
     gpu_problems,
+    has_entries,
     is_rescored,
     missing_parts,
     next_edition,
@@ -117,6 +119,9 @@ def cautions(session: Session, phase: Phase, edition: Edition | None) -> Iterato
         yield from session.get_one(CaseImport, phase.import_id).findings.get("warnings", ())
     if edition and edition.state is EditionState.READY:
         yield from _scoring_cautions(session, settings, edition)
+    reading = describe_corrections(phase.edition, of_reading=True) if phase.edition and not phase.frozen_at else ""
+    if reading and has_entries(session, phase):
+        yield f"Entries from before an upgrade were read without these corrections, and keep their scores. {reading}"
     if edition and settings.leaderboard.groups and not groups_of(session, edition):
         yield 'leaderboard.groups: there are none. They need the built-in evaluator, and "groups" in dataset.json.'
     try_outs = find_import(session, try_out_source(session, phase))
