@@ -5,7 +5,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 # Two files at a time, in their order, so that the long ones do not start last.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-quick test-full lint bench base-images test-tools lock
+.PHONY: demo test test-quick test-full test-current-docker test-lowest lint bench base-images test-tools lock
 
 ## Builds the demo corpus, runs the baselines and serves their leaderboards. ARGS go to `fidopt demo`.
 demo: .venv/product
@@ -18,9 +18,19 @@ test: lint
 test-quick: .venv/tools
 	$(PYTEST) -m quick $(ARGS)
 
-## Adds the heavy tools and the long trials.
+## Adds the heavy tools, the long trials, a current Docker engine and the lowest versions.
 test-full: lint test-tools
 	$(PYTEST) $(ARGS)
+	$(MAKE) test-current-docker test-lowest ARGS=
+
+## The container tests on a second engine: Debian unstable's Docker, with the containerd image store. Needs root.
+test-current-docker: .venv/tools
+	$(BIN)/python -m tests.support.engines $(BIN)/pytest $(ARGS) \
+		tests/sandbox tests/pipeline/test_method_images.py tests/jobs/test_containers.py tests/operations/test_doctor.py
+
+## The quick tests, with the lowest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/lowest/installed
+	.venv/lowest/bin/pytest -m quick $(ARGS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
@@ -57,6 +67,12 @@ $(BIN)/uv:
 
 .venv/product: pyproject.toml docker/requirements.lock | $(BIN)/uv
 	$(INSTALL) -c docker/requirements.lock -e .
+	@touch $@
+
+.venv/lowest/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct pyproject.toml > .venv/lowest/pins
+	$(BIN)/uv pip install --quiet --python .venv/lowest/bin/python -c .venv/lowest/pins -e '.[dev]'
 	@touch $@
 
 .venv/tools: .venv/product tests/requirements.lock

@@ -126,14 +126,14 @@ services:
     depends_on:
       server: {condition: service_healthy}
 
-  # HTTPS. Without FIDOPT_DOMAIN it ends at once. On the host's network it holds ports 80 and 443 only while it runs.
+  # HTTPS. Without FIDOPT_DOMAIN it only waits, and takes no port. If it ended, it would be restarted without end.
   proxy:
     image: ${FIDOPT_PROXY_IMAGE:-caddy:2}
     entrypoint:
       - sh
       - -ec
       - |
-        [ -n "$$FIDOPT_DOMAIN" ] || exit 0
+        [ -n "$$FIDOPT_DOMAIN" ] || exec tail -f /dev/null
         export TLS_DIRECTIVE="$${FIDOPT_TLS:+tls $$FIDOPT_TLS}"
         exec caddy run --config /etc/caddy/Caddyfile --adapter caddyfile
     environment:
@@ -144,7 +144,8 @@ services:
     volumes:
       - ./docker/Caddyfile:/etc/caddy/Caddyfile:ro
       - certificates:/data
-    restart: on-failure
+    init: true
+    restart: unless-stopped
     logging: *logging
 
 volumes:

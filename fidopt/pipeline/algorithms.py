@@ -1,6 +1,7 @@
 """What runs on a case: an installed catalogue method, or a user's image."""
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import METHOD_LABEL, ChosenMethod, Method
 from fidopt.pipeline.method_folders import ENTRY_POINT, copy_method, set_up_method
-from fidopt.sandbox.base import MethodSource, Program, Sandbox
+from fidopt.sandbox.base import PLATFORM, MethodSource, Program, Sandbox
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ def image_algorithm(sandbox: Sandbox, name: str) -> Algorithm:
     """An image that `fidopt package` built also carries its method's description."""
     if (image := sandbox.find_image(name)) is None:
         raise Refusal(f'{sandbox.runtime.capitalize()} has no image "{name}". Build or load it first.')
+    if image.platform != PLATFORM:
+        print(
+            f"Warning: {name} runs here as {image.platform}, and a server takes only {PLATFORM}. "
+            f"Before you submit it, build it with `docker build --platform {PLATFORM}`.",
+            file=sys.stderr,
+        )
     program = Program(image=image.id)
     if (label := image.labels.get(METHOD_LABEL)) is None:
         return Algorithm(program)

@@ -74,7 +74,10 @@ def test_only_the_worker_holds_the_engine_and_only_one_port_is_open(stack, engin
     assert [name for name in found if "/var/run/docker.sock" in mounts[name]] == ["worker"]
     assert not mounts["worker"]["/import"]["RW"]
     assert [name for name, container in found.items() if any(container.ports.values())] == ["server"]
-    assert found["proxy"].status == "exited"
+    assert "caddy" not in [row[-1].split()[0] for row in found["proxy"].top()["Processes"]]
+    # Only with this policy does a container that was stopped in good order come back after a reboot.
+    assert {one.attrs["HostConfig"]["RestartPolicy"]["Name"] for one in found.values()} == {"unless-stopped"}
+    assert found["proxy"].status == "running" and found["proxy"].attrs["RestartCount"] == 0
     for name in ("server", "worker"):
         assert "root" not in {row[0] for row in found[name].top()["Processes"] if "docker-init" not in row[-1]}
 

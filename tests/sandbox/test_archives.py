@@ -17,6 +17,8 @@ from fidopt.contracts.errors import Refusal
 from fidopt.sandbox.archives import unpack_image
 from fidopt.sandbox.base import Program
 from fidopt.sandbox.choice import image_builder
+from fidopt.sandbox.docker.building import ensure_base_image
+from fidopt.sandbox.docker.engine import tags_of
 from fidopt.sandbox.docker.images import load_image, remove_image
 from tests.support.containers import tar_of
 
@@ -215,11 +217,11 @@ def test_an_upload_takes_no_name_from_another_image_and_can_be_removed(engine, i
     config = config_of(Cmd=[uuid.uuid4().hex])
     image = load(legacy(config, tags=[victim]))
     assert engine.images.get(victim).id == before
-    assert engine.images.get(image).tags == [f"fidopt-loaded:{sha(config)}"]
+    assert tags_of(engine.images.get(image).attrs) == [f"fidopt-loaded:{sha(config)}"]
     remove_image(image), remove_image(before)
     with pytest.raises(docker.errors.ImageNotFound):
         engine.images.get(image)
-    assert engine.images.get(before).tags == [victim]
+    assert tags_of(engine.images.get(before).attrs) == [victim]
 
 
 def test_volumes_are_dropped_since_nothing_limits_them(engine, load):
@@ -257,3 +259,23 @@ def test_a_real_export_and_an_unknown_name_are_refused(engine, images, unpack, t
         unpack(beginning)
     with pytest.raises(Refusal, match="neither a file nor an image"):
         image_builder().unpack("fidopt-test:missing", tmp_path / "image")
+
+
+def test_a_layer_that_cannot_be_unpacked_is_the_images_fault_every_time(engine, load):
+    layer = tar_of({}, [header(uuid.uuid4().hex, tarfile.LNKTYPE, linkname="missing")])
+    for _ in range(2):
+        with pytest.raises(Refusal, match=r"Docker cannot load.*no such file"):
+            load(oci(config_of([layer]), layer))
+    assert not engine.images.list(f"fidopt-loaded:{sha(config_of([layer]))}")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("uid", [70_000, 1_234_567_890])
+def test_a_user_above_65535_reads_its_files_and_writes_an_output(containers, load, tmp_path, uid):
+    # Accounts from a hospital's directory have such numbers, and `COPY --chown` or tar keeps them.
+    base = image_builder().unpack(ensure_base_image(), tmp_path / "base").layers
+    own = tar_of({}, [header("weights", tarfile.REGTYPE, uid=uid, gid=uid, mode=0o600)])
+    layers = [*(layer.read_bytes() for layer in base), own]
+    script = "cat /weights && umask 077 && stat -c %u /weights > /output/owner"
+    ran = containers.run(Program(load(oci(config_of(layers, Cmd=["/bin/sh", "-c", script], User=str(uid)), *layers))))
+    assert ran.cause is None and (ran.output / "owner").read_text() == f"{uid}\n"

@@ -9,8 +9,10 @@ import pytest
 from fidopt.client.images import begin_image
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.uploads import UploadLimits
+from fidopt.pipeline.algorithms import image_algorithm
 from fidopt.sandbox.docker import building
 from fidopt.sandbox.docker.building import ensure_base_image, ensure_image
+from fidopt.sandbox.docker.runtime import DockerSandbox
 from tests.support.containers import tar_of
 
 
@@ -62,6 +64,11 @@ def test_a_base_image_for_another_platform_is_not_built_on(arm_image, monkeypatc
     monkeypatch.setenv("FIDOPT_BASE_IMAGE", arm_image)
     with pytest.raises(Refusal, match="Load it for linux/amd64"):
         ensure_base_image()
+
+
+def test_trying_an_image_for_another_platform_warns(arm_image, capsys):
+    image_algorithm(DockerSandbox(), arm_image)
+    assert "linux/arm64, and a server takes only linux/amd64" in capsys.readouterr().err
 
 
 def test_an_image_for_another_platform_is_refused_before_anything_is_sent(arm_image, tmp_path):

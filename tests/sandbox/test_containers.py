@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import textwrap
 import uuid
 from pathlib import Path
@@ -14,6 +15,7 @@ from fidopt.sandbox.docker import gauges
 from fidopt.sandbox.docker.building import ensure_own_image
 from fidopt.sandbox.docker.engine import host_path
 from tests.support.containers import containers_of
+from tests.support.waiting import wait_for
 
 INVOKE = "org.grand-challenge.api-method"
 
@@ -31,6 +33,7 @@ def test_a_container_has_no_network_no_privilege_and_no_folder_but_its_own(conta
         mounts = [line.split()[4] for line in open("/proc/self/mountinfo")]
         flags = {name: int(open(f"/sys/class/net/{name}/flags").read(), 16) for _, name in socket.if_nameindex()}
         engines_own = ("proc", "sys", "dev", "etc", "sbin", "usr")
+        podmans_own = ("/run/.containerenv", "/run/podman-init")
         print(json.dumps({
             "up": [name for name in flags if flags[name] & 1],
             "root": 0 in (os.getuid(), os.getgid(), *os.getgroups()),
@@ -38,7 +41,7 @@ def test_a_container_has_no_network_no_privilege_and_no_folder_but_its_own(conta
             "guards": [status["NoNewPrivs"], status["Seccomp"]],
             "input is read-only": bool(os.statvfs(INPUT).f_flag & os.ST_RDONLY),
             "makes devices": not refused(lambda: os.mknod(OUTPUT / "null", 0o020666, os.makedev(1, 3))),
-            "mounts": sorted(at for at in mounts if at.split("/")[1] not in engines_own),
+            "mounts": sorted(at for at in mounts if at.split("/")[1] not in engines_own and at not in podmans_own),
             "truth": os.path.exists("/opt/ml"),
             "shared memory": os.statvfs("/dev/shm").f_blocks * os.statvfs("/dev/shm").f_frsize >> 20,
             "GPUs": os.environ["NVIDIA_VISIBLE_DEVICES"],
@@ -304,3 +307,49 @@ def test_an_unprivileged_worker_in_a_container_finds_its_volume_and_clears_anoth
         assert worker.logs().decode().strip() == "None kept"
     finally:
         worker.remove(v=True, force=True)
+
+
+@pytest.mark.full
+def test_a_worker_in_a_container_keeps_its_image_when_a_new_build_takes_the_name(engine):
+    script = """
+        import pathlib, time
+        from fidopt.sandbox.choice import choose_sandbox
+        print(choose_sandbox().own_program().image, flush=True)
+        while not pathlib.Path("/data/go").exists():
+            time.sleep(0.05)
+        sandbox = choose_sandbox("test-own-image")
+        sandbox.check(pathlib.Path("/data/job"))
+        print(sandbox.own_program().image)
+        """
+    tag, socket = f"fidopt-test:{uuid.uuid4().hex[:12]}", engine.api._custom_adapter.socket_path
+
+    def build(version):
+        dockerfile = f"FROM {ensure_own_image()}\nLABEL version={tag}-{version}"
+        subprocess.run(["docker", "build", "--quiet", "--tag", tag, "-"], input=dockerfile.encode(), check=True)
+        return engine.images.get(tag).id
+
+    built = [build(1)]
+    command, volumes = ["python", "-c", textwrap.dedent(script)], ["/data", f"{socket}:/var/run/docker.sock"]
+    worker = engine.containers.create(tag, command, volumes=volumes, network_mode="none")
+    try:
+        worker.start()
+        wait_for(worker.logs, "the worker")
+        built.append(build(2))
+        worker.exec_run(["touch", "/data/go"])
+        worker.wait()
+        assert worker.logs().decode().split() == [built[0]] * 2
+    finally:
+        worker.remove(v=True, force=True)
+        for image in built:
+            engine.api.remove_image(image, force=True)
+
+
+def test_the_writable_layer_is_limited_when_it_is_not_on_the_disk_of_the_engines_folder(containers, monkeypatch):
+    # The containerd store keeps layers in containerd's own folder, which `data-root` does not move.
+    monkeypatch.setattr(gauges, "_free", lambda _: 10**12)
+    script = """
+        for n in range(8):
+            pathlib.Path(f"/tmp/{n}").write_bytes(bytes(1 << 20))
+        time.sleep(300)
+        """
+    assert containers.run(script, scratch_mb=4, seconds=30).cause is Cause.DISK_LIMIT

@@ -79,6 +79,18 @@ def test_a_stop_from_outside_is_not_the_programs_crash(containers, engine):
     assert containers.run("os.kill(os.getpid(), 15)").cause is Cause.CRASHED
 
 
+def test_an_image_is_not_blamed_when_the_engine_once_fails_to_start_it(containers, engine, monkeypatch):
+    start, errors = type(engine.api).start, [docker.errors.APIError("containerd is restarting")]
+
+    def fail_once(client, container):
+        if errors:
+            raise errors.pop()
+        start(client, container)
+
+    monkeypatch.setattr(type(engine.api), "start", fail_once)
+    assert containers.run("print('ran')").stdout == "ran\n"
+
+
 @pytest.mark.full
 def test_a_program_that_ends_in_time_is_not_blamed_for_a_slow_engine(engine, tmp_path, monkeypatch):
     with relayed(engine, ensure_base_image(), tmp_path, monkeypatch) as (bench, relay):

@@ -5,6 +5,7 @@ unstable and are only unpacked. They and the engine's images are kept in fidopt'
 """
 
 import hashlib
+import json
 import os
 import re
 import subprocess
@@ -18,6 +19,7 @@ from fidopt.contracts.locations import cache_folder, shipped
 from tests.support.waiting import wait_for
 
 HOME = cache_folder() / "current-docker"
+_PACKAGES = ("docker.io", "containerd", "docker-cli", "docker-buildx")
 _INDEX_PORT = 8000
 
 # In the machine's own network namespace, `--bridge=none` would delete the bridge of the engine that runs there.
@@ -73,7 +75,7 @@ def _programs():
         }
         command = ["apt-get", "-qq", *(f"--option={name}={value}" for name, value in settings.items())]
         subprocess.run([*command, "update"], check=True)
-        subprocess.run([*command, "download", "docker.io", "containerd"], cwd=apt, check=True)
+        subprocess.run([*command, "download", *_PACKAGES], cwd=apt, check=True)
         for package in apt.glob("*.deb"):
             subprocess.run(["dpkg-deb", "--extract", package, apt / "unpacked"], check=True)
         (apt / "unpacked").rename(programs)
@@ -107,7 +109,16 @@ def main(command):
         index = stack.enter_context(subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
         stack.callback(index.terminate)
         print(f"Docker {engine.version}, with the containerd image store.", flush=True)
-        variables = {"DOCKER_HOST": engine.address, "PIP_INDEX_URL": f"http://127.0.0.1:{_INDEX_PORT}"}
+        # With buildx, the `docker` command builds as a new installation does: through BuildKit.
+        (HOME / "config").mkdir(exist_ok=True)
+        plugins = {"cliPluginsExtraDirs": [str(_programs() / "usr/libexec/docker/cli-plugins")]}
+        (HOME / "config/config.json").write_text(json.dumps(plugins))
+        variables = {
+            "DOCKER_HOST": engine.address,
+            "DOCKER_CONFIG": str(HOME / "config"),
+            "PATH": engine.path,
+            "PIP_INDEX_URL": f"http://127.0.0.1:{_INDEX_PORT}",
+        }
         return subprocess.call(command, env=os.environ | variables)
 
 

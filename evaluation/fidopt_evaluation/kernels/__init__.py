@@ -58,10 +58,12 @@ def target_machine() -> Any:
 
 def object_files() -> list[Path]:
     """Where the machine code may be kept: beside the source or, if that cannot be written, in the user's cache."""
+    import llvmlite
     import platformdirs
 
     sources = b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py")))
-    name = f"kernels-{sys.platform}-{platform.machine()}-{hashlib.sha256(sources).hexdigest()[:16]}.o"
+    digest = hashlib.sha256(sources).hexdigest()[:16]
+    name = f"kernels-{sys.platform}-{platform.machine()}-{llvmlite.__version__}-{digest}.o"
     cache = Path(os.environ.get("FIDOPT_CACHE") or platformdirs.user_cache_path("fidopt")).expanduser()
     return [_FOLDER / "__pycache__" / name, cache / "kernels" / name]
 

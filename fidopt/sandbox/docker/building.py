@@ -30,9 +30,11 @@ from fidopt.sandbox.docker.engine import (
     connect,
     engine_faults,
     find_image,
+    has_containerd_store,
     holds_for_platform,
     own_container,
     platform_of,
+    tags_of,
 )
 
 PUBLIC_BASE = "python:3.11-slim-bookworm"
@@ -122,7 +124,7 @@ def ensure_own_image() -> str:
         if named := os.environ.get("FIDOPT_IMAGE"):
             return _require(engine, named, "FIDOPT_IMAGE")
         container = own_container(engine)
-        if container and _LABEL in (container["Config"]["Labels"] or {}):
+        if container and _LABEL in (container["Config"]["Labels"] or {}) and _keep(engine, container["Image"]):
             return container["Image"]
         base = ensure_base_image()
         base_id = _id_of(base)
@@ -232,6 +234,21 @@ def _id_of(name: str) -> str:
     return image["Id"]
 
 
+def _keep(engine: Engine, image_id: str) -> bool:
+    """Keeps the image that we run in. False if it has gone already.
+
+    The containerd store deletes an image when a new build takes its name, even while a container runs in it.
+    """
+    if not find_image(engine, image_id):
+        return False
+    with engine_faults("name the image that fidopt runs in"):
+        if has_containerd_store(engine.info()):
+            version = image_id.removeprefix("sha256:")[:16]
+            engine.tag(image_id, REPOSITORY, version)
+            _remove_old_builds(engine, keep=f"{REPOSITORY}:{version}")
+    return True
+
+
 def _copy(context: Context, folder: Path) -> Context:
     return {name: Path(shutil.copy(path, folder / str(number))) for number, (name, path) in enumerate(context.items())}
 
@@ -240,7 +257,7 @@ def _remove_old_builds(engine: Engine, keep: str) -> None:
     """Removes old builds of our image and of methods. Recent ones stay: another command may still be using them."""
     with engine_faults("list its images"):
         for image in engine.images(filters={"label": _LABEL}):
-            for tag in image["RepoTags"] or ():
+            for tag in tags_of(image):
                 if tag != keep and _BUILT_TAG.fullmatch(tag) and image["Created"] < time.time() - _KEEP_SECONDS:
                     with contextlib.suppress(docker.errors.APIError):  # A container uses it.
                         engine.remove_image(tag)

@@ -27,7 +27,9 @@ from fidopt.sandbox.docker.engine import (
     connect,
     engine_faults,
     find_image,
+    has_containerd_store,
     host_path,
+    is_podman,
     own_container,
 )
 from fidopt.sandbox.docker.users import SPARE_USER
@@ -98,6 +100,7 @@ class Ending:
     exit_code: int
     seconds: float
     out_of_memory: bool
+    killed_by_us: bool
 
 
 class Container:
@@ -149,27 +152,31 @@ class Container:
 
     def stop(self, grace: float = 0.05) -> Ending:
         """Kills every process that still runs in it after `grace` seconds."""
-        ended_by_itself = self.has_ended(grace)
-        if not ended_by_itself:
-            with contextlib.suppress(docker.errors.APIError):  # It has just stopped by itself.
+        killed = False
+        if not self.has_ended(grace):
+            with contextlib.suppress(docker.errors.APIError):  # It has stopped meanwhile.
                 self._engine.kill(self.id)
+                killed = True
             self.has_ended(60)
         if self._error is not None:
             raise SandboxFault(f"A container could not be followed to its end: {self._error}")
         state = self._engine.inspect_container(self.id)["State"]
         if state["Status"] != "exited":
             raise SandboxFault(f"A container that should have stopped is {state['Status']}.")
-        if ended_by_itself and state["ExitCode"] and not state["OOMKilled"] and self._was_stopped_by_engine():
+        if not killed and state["ExitCode"] and not state["OOMKilled"] and self._was_stopped_by_engine():
             raise SandboxFault("A container was stopped from outside, or by a restart of the Docker engine.")
         started, finished = (datetime.fromisoformat(state[moment]) for moment in ("StartedAt", "FinishedAt"))
-        return Ending(state["ExitCode"], max((finished - started).total_seconds(), 0.0), state["OOMKilled"])
+        return Ending(state["ExitCode"], max((finished - started).total_seconds(), 0.0), state["OOMKilled"], killed)
 
     def _was_stopped_by_engine(self) -> bool:
-        """The exit code does not tell that from a crash, but the engine's events do. A restart forgets them all.
+        """Such a stop has the same exit code as a crash. But it leaves a `kill` event, and a restart erases all events.
 
-        systemd holds requests while the engine restarts, so no request need have failed.
+        We may notice a restart in no other way, since systemd makes requests wait until the engine is back.
         """
-        until = datetime.fromisoformat(self._engine.info()["SystemTime"]).timestamp()
+        machine = self._engine.info()
+        if is_podman(machine):  # Its containers do not depend on its service, and it may keep no events.
+            return False
+        until = datetime.fromisoformat(machine["SystemTime"]).timestamp()
         query = {"since": 1, "until": f"{until:.6f}", "filters": json.dumps({"container": [self.id]})}
         answer = self._engine.get(api_url(self._engine, "events"), params=query, timeout=self._engine.timeout)
         if not answer.ok:  # A proxy in front of the socket may hide the events.
@@ -223,9 +230,11 @@ class Launcher:
         return self.machine["NCPU"]
 
     @property
-    def storage(self) -> Path:
-        """A path on the disk where the engine keeps writable layers."""
-        return Path("/" if self.own_container else self.machine["DockerRootDir"])
+    def storage(self) -> Path | None:
+        """A path on the disk where the engine keeps writable layers. containerd may keep them on any."""
+        if self.own_container:
+            return Path("/")
+        return None if has_containerd_store(self.machine) else Path(self.machine["DockerRootDir"])
 
     def sources(self, folders: Mapping[str, Path]) -> dict[str, str]:
         return {name: host_path(path, self.own_container) for name, path in folders.items()}

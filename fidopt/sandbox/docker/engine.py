@@ -18,6 +18,8 @@ ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException)
 
 # While it loads an image of many gigabytes, the engine sends nothing for minutes.
 _PATIENCE_SECONDS = 1800
+# The engine mounts /etc/hostname from the container's folder. Podman has `userdata` in between.
+_OWN_CONTAINER = re.compile(rb"/([0-9a-f]{64})/(?:userdata/)?hostname /etc/hostname ")
 
 
 def connect() -> Engine:
@@ -65,14 +67,29 @@ def holds_for_platform(engine: Engine, name: str) -> bool:
         return answer.ok and platform_of(answer.json()) == PLATFORM
 
 
+def tags_of(image: dict[str, Any]) -> list[str]:
+    """As we gave them. Podman puts `localhost/` before a name that has no registry."""
+    return [tag.removeprefix("localhost/") for tag in image.get("RepoTags") or ()]
+
+
 def platform_of(image: dict[str, Any]) -> str:
     return f"{image.get('Os')}/{image.get('Architecture')}"
+
+
+def is_podman(machine: dict[str, Any]) -> bool:
+    """From what `docker info` says."""
+    return "BuildahVersion" in machine
+
+
+def has_containerd_store(machine: dict[str, Any]) -> bool:
+    """From what `docker info` says. New installations keep their images and layers there."""
+    return ["driver-type", "io.containerd.snapshotter.v1"] in (machine.get("DriverStatus") or ())
 
 
 def own_container(engine: Engine) -> dict[str, Any] | None:
     """The description of the container that we run in, if it is one of this engine's."""
     mounts = Path("/proc/self/mountinfo")
-    found = mounts.exists() and re.search(rb"/([0-9a-f]{64})/hostname /etc/hostname ", mounts.read_bytes())
+    found = mounts.exists() and _OWN_CONTAINER.search(mounts.read_bytes())
     if not found:
         return None
     with engine_faults("describe the container that fidopt runs in"):

@@ -22,6 +22,10 @@ _PLACES = (
     "docker/{id}",
     "system.slice/docker-{id}.scope",
     "user.slice/user-{uid}.slice/user@{uid}.service/user.slice/docker-{id}.scope",
+    "memory/libpod_parent/libpod-{id}",
+    "libpod_parent/libpod-{id}",
+    "machine.slice/libpod-{id}.scope",
+    "user.slice/user-{uid}.slice/user@{uid}.service/user.slice/libpod-{id}.scope",
 )
 
 
@@ -61,8 +65,8 @@ def _ask_engine(engine: Engine, container: str) -> int | None:
     return _held_bytes(answer.get("memory_stats", {}).get("stats") or {})
 
 
-def layer_gauge(engine: Engine, container: str, storage: Path, limits: Limits) -> Gauge:
-    """For a container that has not started. `storage` is on the layers' disk, if we can see that."""
+def layer_gauge(engine: Engine, container: str, storage: Path | None, limits: Limits) -> Gauge:
+    """The size of the writable layer, for which Docker's own quota needs XFS. `storage` is a path on its disk."""
     if upper := _upper_folder(engine, container):
         return Gauge(lambda: trees.size_of(upper), DISK_SECONDS)
     free = _free(storage)
@@ -84,5 +88,5 @@ def _upper_folder(engine: Engine, container: str) -> Path | None:
     return Path(upper) if upper and os.access(upper, os.R_OK) else None
 
 
-def _free(storage: Path) -> int:
-    return shutil.disk_usage(storage).free if storage.exists() else 0
+def _free(storage: Path | None) -> int:
+    return shutil.disk_usage(storage).free if storage and storage.exists() else 0

@@ -3,18 +3,26 @@
 import contextlib
 import hashlib
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import docker
 
 from fidopt.contracts.errors import Refusal
 from fidopt.sandbox.archives import LARGEST_IMAGE, uploaded_image
 from fidopt.sandbox.base import Image, SandboxFault
-from fidopt.sandbox.docker.engine import Engine, connect, engine_faults, find_image, platform_of
+from fidopt.sandbox.docker.engine import Engine, connect, engine_faults, find_image, platform_of, tags_of
 
 REPOSITORY = "fidopt-loaded"
+
+# Our name for the image, and folders of the worker's machine. Neither is of use to the participant.
+_ENGINE_DETAILS = re.compile(
+    r'^.*?error for "\S+": |mount callback failed on \S+ |/\S*/containerd-mount\d+'
+    r"| for docker-archive:\S+| with blob \S+"
+)
 
 
 def describe_image(engine: Engine, name: str) -> Image | None:
@@ -33,7 +41,7 @@ def load_image(folder: Path, *, largest: int = LARGEST_IMAGE) -> str:
 def remove_image(image_id: str) -> None:
     """Takes our name from an image. The engine then removes it, unless it has another name or a container."""
     with connect() as engine, engine_faults("remove an unused image"):
-        for tag in (find_image(engine, image_id) or {}).get("RepoTags") or ():
+        for tag in tags_of(find_image(engine, image_id) or {}):
             if tag.startswith(f"{REPOSITORY}:"):
                 with contextlib.suppress(docker.errors.APIError):  # A container uses it, or it has just gone.
                     engine.remove_image(tag)
@@ -49,20 +57,41 @@ def _without_volumes(config: bytes) -> bytes:
 
 def _load(engine: Engine, config: bytes, layers: list[Path]) -> str:
     tag = f"{REPOSITORY}:{hashlib.sha256(config).hexdigest()}"
-    problems = []
     with engine_faults("load an image"):
-        if not find_image(engine, tag):
-            events = engine.load_image(_archive(tag, config, layers))
-            problems = [event["error"] for event in events if "error" in event]
-        image = find_image(engine, tag)
-        if image and image["Config"].get("Volumes"):
+        problem = None if find_image(engine, tag) else _send(engine, _archive(tag, config, layers))
+        if image := find_image(engine, tag):
+            if not (problem := problem or _config_problem(image.get("Config") or {})):
+                return image["Id"]
             engine.remove_image(tag)
-            raise Refusal("The image declares a VOLUME in a way that Docker does not write. Build it without one.")
-    if image:
-        return image["Id"]
-    if not problems or "no space left" in problems[0]:
-        raise SandboxFault(f"The Docker engine could not load an image. {' '.join(problems)}")
-    raise Refusal(f"Docker cannot load the image: {problems[0][:300]}")
+    if problem is None or "no space left" in problem:
+        raise SandboxFault(f"The Docker engine could not load an image. {problem or ''}")
+    raise Refusal(f"Docker cannot load the image: {problem[:300]}")
+
+
+def _send(engine: Engine, archive: Iterator[bytes]) -> str | None:
+    """Returns why the engine did not take the archive. Each kind of engine says that in its own way."""
+    try:
+        events = list(engine.load_image(archive) or ())
+    except docker.errors.APIError as error:
+        if podman := re.search(r"docker-archive: (?:unable to copy from source \S+ )?(.*)", error.explanation or ""):
+            return _ENGINE_DETAILS.sub("", podman[1])
+        raise
+    for event in events:
+        if "error" in event:
+            return event["error"]
+        # The containerd store keeps the image all the same, and reports this as ordinary output.
+        if event.get("stream", "").startswith("Error unpacking"):
+            return _ENGINE_DETAILS.sub("", event["stream"]).strip()
+    return None
+
+
+def _config_problem(config: dict[str, Any]) -> str | None:
+    """Judges the configuration as the engine understood it, which may differ from how we did."""
+    if config.get("Volumes"):
+        return "it declares a VOLUME in a way that Docker does not write. Build it without one."
+    if not (config.get("Entrypoint") or config.get("Cmd")):
+        return "its configuration cannot be read. Build it again."
+    return None
 
 
 def _archive(tag: str, config: bytes, layers: list[Path]) -> Iterator[bytes]:

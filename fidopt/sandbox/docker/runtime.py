@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Callable
@@ -18,13 +19,15 @@ from fidopt.sandbox.base import FOLDERS, Cancelled, Image, MethodSource, Program
 from fidopt.sandbox.docker import images
 from fidopt.sandbox.docker.building import build_method
 from fidopt.sandbox.docker.containers import HELPER_LIMITS, Container, Ending, Launcher, container_config, host_config
-from fidopt.sandbox.docker.engine import engine_faults, find_image
+from fidopt.sandbox.docker.engine import engine_faults, find_image, is_podman
 from fidopt.sandbox.docker.gauges import layer_gauge, memory_gauge
 from fidopt.sandbox.docker.users import SPARE_USER, Identity, choose_identity
 from fidopt.sandbox.logs import Logs, last_line
 from fidopt.sandbox.watching import Gauge, gpu_gauge
 
 _KILLED = 137
+# What Docker's or Podman's init prints when it cannot start the entry point.
+_INIT_ERROR = re.compile(r"(?:\[FATAL tini.*?\]|ERROR \(catatonit:\d+\):) (.*)")
 # A server may answer and exit at once, before the caller has read the answer.
 _GRACE_SECONDS = 3
 
@@ -65,12 +68,12 @@ class DockerSandbox:
     def describe(self) -> str:
         with engine_faults("describe itself"):
             machine = self._launcher.machine
+        name = "Podman" if is_podman(machine) else "Docker"
         limits = {"memory": machine.get("MemoryLimit"), "processes": machine.get("PidsLimit")}
-        if unenforced := [name for name, enforced in limits.items() if not enforced]:
-            raise SandboxFault(
-                f"Docker cannot limit {' or '.join(unenforced)}. Turn on the cgroups that `docker info` warns of."
-            )
-        return f"Docker {machine['ServerVersion']} ran a container that read an input and wrote an output."
+        if unenforced := [limit for limit, enforced in limits.items() if not enforced]:
+            raise SandboxFault(f"{name} cannot limit {' or '.join(unenforced)}. Turn on those cgroup controllers.")
+        text = f"{name} {machine['ServerVersion']} ran a container that read an input and wrote an output."
+        return f"{text} It ignores requests for a GPU or for gVisor, which need Docker." if is_podman(machine) else text
 
     def check(self, scratch: Path, gpu: str | None = None) -> None:
         advice = (
@@ -98,12 +101,11 @@ class DockerSandbox:
         if image is None:
             raise SandboxFault(f"The Docker engine has no image {program.image}.")
         with engine_faults("run a container"):
-            self._prepare_folders(run)
             host = host_config(limits, self._launcher.sources(run.folders), cores=self._launcher.cores, gpu=gpu)
+            self._require_runtime(host["Runtime"])
+            self._prepare_folders(run)
             try:
-                outcome = self._run(run, image, host)
-            except _NotStarted as refusal:
-                outcome = self._blame_image(refusal, host)
+                outcome = self._run_or_blame_image(run, image, host)
             except BaseException:
                 # The program may still be running, so its output is not walked, only removed.
                 with contextlib.suppress(Exception):
@@ -114,6 +116,15 @@ class DockerSandbox:
             return outcome.model_copy(update={"failure": oversized})
         return outcome
 
+    def _require_runtime(self, name: str) -> None:
+        """Docker refuses a runtime that it lacks. Podman would silently run the container with less isolation."""
+        machine = self._launcher.machine
+        if name and is_podman(machine) and name != machine["DefaultRuntime"]:
+            raise SandboxFault(
+                f"Podman ignores the request for the runtime {name}. Make it the default in containers.conf, "
+                "or unset FIDOPT_CONTAINER_RUNTIME."
+            )
+
     def _prepare_folders(self, run: Run) -> None:
         watching.require_room(run.folder)
         for shared in filter(None, (run.truth, run.model)):
@@ -122,6 +133,16 @@ class DockerSandbox:
         trees.open_to_all(run.folder / "input")
         self._with_rights(run.folder, lambda: watching.reset_output(run.folder))
         (run.folder / "output").chmod(0o777)
+
+    def _run_or_blame_image(self, run: Run, image: dict[str, Any], host: dict[str, Any]) -> Outcome:
+        """It is the image's fault if it fails to start twice, and in between ours starts with the same settings."""
+        with contextlib.suppress(_NotStarted):
+            return self._run(run, image, host)
+        self._launcher.run_helper(("true",), host)
+        try:
+            return self._run(run, image, host)
+        except _NotStarted as refusal:
+            return Outcome(failure=Failure(cause=Cause.DID_NOT_START, detail=str(refusal)))
 
     def _run(self, run: Run, image: dict[str, Any], host: dict[str, Any]) -> Outcome:
         ended = threading.Event()
@@ -163,11 +184,6 @@ class DockerSandbox:
             self._engine.put_archive(container.id, "/", identity.overlay)
         return container
 
-    def _blame_image(self, refusal: _NotStarted, host: dict[str, Any]) -> Outcome:
-        """It is the image's fault if ours starts with the same mounts, limits and GPU. If not, this raises."""
-        self._launcher.run_helper(("true",), host)
-        return Outcome(failure=Failure(cause=Cause.DID_NOT_START, detail=str(refusal)))
-
     def _with_rights(self, folder: Path, action: Callable[[], Failure | None]) -> Failure | None:
         """Where we are not root, what the image's own user wrote may be closed to us until a container opens it."""
         try:
@@ -207,7 +223,7 @@ class _Invocation:
 
 
 def _ended_in_time(ending: Ending, limits: Limits) -> bool:
-    return ending.exit_code == 0 and ending.seconds <= limits.seconds
+    return (ending.exit_code == 0 or not ending.killed_by_us) and ending.seconds <= limits.seconds
 
 
 def _verdict(run: Run, ending: Ending, stopped: Failure | None, memory: Gauge, layer: Gauge) -> Failure:
@@ -220,8 +236,7 @@ def _verdict(run: Run, ending: Ending, stopped: Failure | None, memory: Gauge, l
         return watching.out_of_memory(run.limits)
     if stopped and (stopped.cause is Cause.TIMED_OUT or ending.exit_code in (0, _KILLED)):
         return stopped
-    # The engine's init could not start the entry point.
-    if (line := last_line(run.folder / "stderr.log")).startswith("[FATAL tini") and ending.exit_code in (1, 126, 127):
-        return Failure(cause=Cause.DID_NOT_START, detail=line.partition("] ")[2])
+    if ending.exit_code in (1, 126, 127) and (init := _INIT_ERROR.match(last_line(run.folder / "stderr.log"))):
+        return Failure(cause=Cause.DID_NOT_START, detail=init[1])
     layer.read_now()
     return watching.scratch_breach(layer, run.limits) or watching.crash(ending.exit_code, run.folder)

@@ -38,7 +38,9 @@ def choose_identity(engine: Engine, image: dict[str, Any], spare: int, labels: d
     names = {"USER": "fidopt", "LOGNAME": "fidopt"}
     if ANY_USER_LABEL in (config.get("Labels") or {}):
         return Identity(f"{spare}:{spare}", names | {"HOME": "/tmp"})
-    probe = engine.create_container(image["Id"], entrypoint=["never-started"], labels=labels, network_disabled=True)
+    # It names a user, since Podman would refuse to create it when the image's own does not exist.
+    options = {"entrypoint": ["never-started"], "user": str(spare), "network_disabled": True}
+    probe = engine.create_container(image["Id"], labels=labels, **options)
     try:
         passwd = _read_passwd(engine, probe["Id"])
         name, colon, group = (config.get("User") or "").partition(":")
