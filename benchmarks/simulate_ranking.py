@@ -70,14 +70,14 @@ def _holds(interval: tuple | list | None, truth: float) -> bool:
 
 
 def simulate(design: Design, trials: int, seed: int = 0) -> Rates:
-    random = np.random.default_rng(seed)
+    random, names = np.random.default_rng(seed), np.random.default_rng(seed + 1)
     told_apart, ranks, means, possible = [], [], [], []
     for _ in range(trials):
         difficulty = random.normal(size=(design.metrics, design.patients))
         values = [
             difficulty + random.normal(-place * design.gap, 1, difficulty.shape) for place in range(design.methods)
         ]
-        board = _board(np.array(values), random)
+        board = _board(np.array(values), names)
         told_apart.append(_tells_apart(board))
         for line in board.ranked:
             ranks.append(_holds(line.rank_interval, int(line.id) + 1))
@@ -155,13 +155,13 @@ def simulate_classifiers(design: Classifiers, trials: int, seed: int = 0) -> Cla
 def _equal_methods(trials: int) -> Iterator[tuple]:
     yield "Equal methods", "Patients", "Ranked metrics", "Any pair told apart"
     for methods, patients, metrics in [(2, 10, 1), (2, 100, 1), (5, 25, 1), (5, 25, 3), (10, 50, 2), (30, 25, 1)]:
-        yield methods, patients, metrics, simulate(Design(methods, patients, 0, metrics), trials).told_apart
+        yield methods, patients, metrics, simulate(Design(methods, patients, 0, metrics), 2 * trials).told_apart
 
 
 def _ranks(trials: int) -> Iterator[tuple]:
     yield "Gap between 10 methods", "Patients", "True rank in `possible_ranks`", "True rank in `rank_interval`"
-    for gap, patients in [(0.3, 25), (0.3, 100), (0.1, 25), (0.001, 25)]:
-        rates = simulate(Design(10, patients, gap), trials)
+    for gap, patients in [(0.3, 25), (0.1, 25), (0.001, 25)]:
+        rates = simulate(Design(10, patients, gap), trials // 2)
         yield str(gap), patients, rates.possible_rank_coverage, rates.rank_coverage
 
 
@@ -173,18 +173,19 @@ def _means(trials: int) -> Iterator[tuple]:
 
 
 def _equal_classifiers(trials: int) -> Iterator[tuple]:
-    yield "Statistic", "Patients", "Positive", "2 entries", "20 entries"
-    others = [(key, 100, 30) for key in ("ap", "balanced_accuracy", "brier", "ece")]
-    for key, patients, positives in [
-        ("auroc", 30, 10),
-        ("auroc", 100, 5),
-        ("auroc", 100, 30),
-        ("auroc", 300, 75),
-        *others,
-    ]:
-        pair, twenty = (Classifiers((0.8,) * entries, patients, positives, key) for entries in (2, 20))
+    yield "Patients", "Positive", "2 entries", "20 entries"
+    for patients, positives in [(30, 10), (100, 5), (100, 30)]:
+        pair, twenty = (Classifiers((0.8,) * entries, patients, positives) for entries in (2, 20))
         rates = simulate_classifiers(pair, 4 * trials), simulate_classifiers(twenty, trials // 2)
-        yield f"`{key}`", patients, positives, *(each.told_apart for each in rates)
+        yield patients, positives, *(each.told_apart for each in rates)
+
+
+def _other_statistics(trials: int) -> Iterator[tuple]:
+    yield "Statistic", "2 entries", "20 entries"
+    for key in ("ap", "balanced_accuracy", "brier", "ece"):
+        pair, twenty = (Classifiers((0.8,) * entries, 50, 15, key) for entries in (2, 20))
+        rates = simulate_classifiers(pair, 2 * trials), simulate_classifiers(twenty, trials // 5)
+        yield f"`{key}`", *(each.told_apart for each in rates)
 
 
 def _power(trials: int) -> Iterator[tuple]:
@@ -205,13 +206,14 @@ TABLES: dict[str, Callable[[int], Iterator[tuple]]] = {
     "ranks": _ranks,
     "means": _means,
     "equal-classifiers": _equal_classifiers,
+    "other-statistics": _other_statistics,
     "power": _power,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--table", action="append", choices=TABLES, help="By default all.")
     options = parser.parse_args()
     for name in options.table or TABLES:

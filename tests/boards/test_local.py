@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from fidopt.contracts.errors import Refusal
-from fidopt.local.boards import local_board
+from fidopt.local.boards import Focus, local_board
 from tests.support.commands import fidopt
 from tests.support.datasets import LABELS, build_simulated
 from tests.support.scores import metrics_of
@@ -22,7 +22,13 @@ def real_rows(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rows")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FIDOPT_DATA", str(folder / "data"))
-        build_simulated("segmentation", "tiny", cases=12, root=folder)
+        (source := folder / "datasets/tiny").mkdir(parents=True)
+        (source / "cases.csv").write_text(
+            "case,centre\n" + "".join(f"case_{n:02},{'AAB'[n // 4]}\n" for n in range(12))
+        )
+        layout = {"image": "image.nii.gz", "labels": "labels.nii.gz"}
+        keys = {"source": {"layout": layout, "table": "cases.csv"}, "groups": ["centre"]}
+        build_simulated("segmentation", "tiny", cases=12, root=folder, **keys)
         fidopt("run", "empty", "tiny", cwd=folder, env={"FIDOPT_RUNTIME": "process", "FIDOPT_MACHINE": "desk"})
     return folder
 
@@ -38,8 +44,12 @@ def write_rows(real_rows, workspace, monkeypatch):
         rows = json.loads((source / "tiny.json").read_text())
         rows["provenance"] |= {"method": name, "dataset": dataset} | provenance
         if dice is not None:
+            cases = list(rows["case"])
             rows |= metrics_of([row["patient"] for row in rows["case"].values()], dice=dice, nsd=dice)
-            rows["case"] = {case: row | {"seconds": 5} for case, row in rows["case"].items()}
+            rows["case"] = {
+                case: row | {"seconds": 5, "structures": {"liver": {"dice": 1 - row["dice"], "nsd": 0.5}}}
+                for case, row in zip(cases, rows["case"].values(), strict=True)
+            }
         (folder := workspace / "results" / machine / name).mkdir(parents=True, exist_ok=True)
         (folder / f"{dataset}.json").write_text(json.dumps(rows))
         (folder / f"{dataset}.evaluation.yml").write_bytes((source / "tiny.evaluation.yml").read_bytes())
@@ -88,6 +98,39 @@ def test_rows_of_former_settings_are_not_ranked_even_when_all_are(write_rows, wo
     assert {"settings (tolerance) changed" in line.reason for line in board.unranked} == {True}
 
 
+def test_a_board_has_each_entrys_worst_group_and_can_rank_on_one(write_rows):
+    write_rows("uneven", np.r_[np.full(8, 0.99), np.full(4, 0.7)])
+    whole = local_board("tiny").board
+    assert [(line.name, line.worst_group.value) for line in whole.ranked[:2]] == [("uneven", "B"), ("good", "A")]
+    board = json.loads(fidopt("leaderboard", "tiny", "--group", "Centre=b", "--json").stdout)
+    assert board["group"] == {"column": "centre", "value": "B", "patients": 4}
+    means = [(line["name"], line["aggregates"]["dice"]["mean"]) for line in board["ranked"]]
+    assert means == [("good", pytest.approx(DICE["good"][8:].mean(), abs=5e-4)), ("uneven", 0.7), ("empty", 0)]
+
+
+def test_a_board_ranks_on_one_structure_or_metric(write_rows):
+    write_rows("poor", DICE["good"] - 0.3)
+    board = local_board("tiny", focus=Focus(structures=("Liver",), metrics=("DICE",))).board
+    assert board.rule == "Ranked by Dice of liver."
+    assert [line.name for line in board.ranked] == ["poor", "good", "empty"]
+    assert "Dice of liver and NSD of liver" in local_board("tiny", focus=Focus(structures=("liver",))).board.rule
+    assert [line.name for line in local_board("tiny", focus=Focus(metrics=("hd95",))).board.ranked] == ["empty"]
+
+
+@pytest.mark.parametrize(
+    ("target", "focus", "message"),
+    [
+        ("tiny", Focus(structures=("lever",)), 'Did you mean "liver"'),
+        ("tiny", Focus(metrics=("hd",)), "There are: dice, nsd"),
+        ("tiny", Focus(structures=("liver",), metrics=("missed",)), "A single structure has no missed"),
+        ("registration-lung", Focus(group="centre=A"), "is a track"),
+    ],
+)
+def test_what_a_board_lacks_is_refused(write_rows, target, focus, message):
+    with pytest.raises(Refusal, match=message):
+        local_board(target, focus=focus)
+
+
 def test_times_come_from_one_machine(write_rows):
     write_rows("far", DICE["good"] - 0.1, machine="cluster")
 
@@ -132,6 +175,7 @@ def test_a_report_writes_what_a_paper_needs(write_rows, workspace, page):
     ]
     expected = stats.wilcoxon(dice_of("good"), dice_of("50%_R&D"), alternative="greater").pvalue
     assert float(pair["p"]) == pytest.approx(expected)
+    assert {row["group"] for row in rows_of("groups")} == {"A", "B"}
     assert r"50\%\_R\&D" in (workspace / "paper/tiny-report-table.tex").read_text()
 
     page.goto((workspace / "paper/tiny-report.html").as_uri())

@@ -13,6 +13,7 @@ from fidopt.boards.html import Order
 from fidopt.boards.insights import ranks_by_scheme
 from fidopt.boards.ranking import places
 from fidopt.contracts.scoring import Column
+from fidopt.pipeline.trials import path_problems
 from tests.support.scores import column, entry_of, metrics_of, scoring_of
 
 DICE, HD95 = column("dice"), column("hd95", "asc")
@@ -45,6 +46,83 @@ def test_grand_challenges_worked_example(method, expected, scores):
     assert [(line.name, line.reason) for line in board.unranked] == [
         ("D", "Its hd95 is missing or not a finite number.")
     ]
+
+
+TRADE_OFF = {"A": (0.90, 9.0), "B": (0.89, 5.0), "C": (0.50, 4.9)}
+
+
+@pytest.mark.parametrize(
+    ("method", "weights", "expected"),
+    [
+        ("mean", (1, 1), [("A", 1, 2), ("B", 1, 2), ("C", 1, 2)]),
+        ("mean", (1, 3), [("C", 1, 1.5), ("B", 2, 2), ("A", 3, 2.5)]),
+        ("Normalized", (1, 1), [("B", 1, round((39 / 40 + 40 / 41) / 2, 3)), ("A", 2, 0.5), ("C", 2, 0.5)]),
+        ("normalised", (0.99, 0.01), [("A", 1, 0.99), ("B", 2, 0.975), ("C", 3, 0.01)]),
+    ],
+)
+def test_weights_and_normalised_scores(method, weights, expected):
+    entries = [aggregated(name, dice=dice, hd95=hd95) for name, (dice, hd95) in TRADE_OFF.items()]
+    scoring = scoring_of(column("dice", weight=weights[0]), column("hd95", "asc", weight=weights[1]), method=method)
+    board = build_board(entries, scoring)
+    assert [(line.name, line.rank, line.rank_score) for line in board.ranked] == expected
+    assert ("weight" in board.rule) == (weights != (1, 1))
+
+
+def test_weights_that_add_up_alike_tie():
+    columns = [column(key, weight=weight) for key, weight in zip("abc", (0.1, 0.2, 0.3), strict=True)]
+    entries = [aggregated("A", a=1, b=1, c=0), aggregated("B", a=0, b=0, c=1)]
+    assert ranks(build_board(entries, scoring_of(*columns, method="mean"))) == {"A": 1, "B": 1}
+
+
+def test_a_column_in_which_all_are_equal_scores_a_half():
+    entries = [aggregated("A", dice=1e308, hd95=2), aggregated("B", dice=-1e308, hd95=2)]
+    board = build_board(entries, scoring_of(DICE, HD95, method="normalised"))
+    assert [line.rank_score for line in board.ranked] == [0.75, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("own", "every", "expected"), [(None, None, [4, 2]), (3, None, [4, 3]), (None, 6, [6, 6]), (3, 1, [1, 1])]
+)
+def test_each_metric_has_its_own_digits(own, every, expected):
+    built_in = scoring_of(column("dice", decimals=4), column("hd95", "asc", decimals=2))
+    scoring = scoring_of(DICE, column("hd95", "asc", decimals=own), decimals=every).with_decimals_of(built_in)
+    board = build_board([aggregated("A", dice=1 / 3, hd95=1 / 3)], scoring)
+    assert [heading.decimals for heading in board.columns] == expected
+    assert [each["mean"] for each in board.ranked[0].aggregates.values()] == [round(1 / 3, n) for n in expected]
+
+
+def with_cysts(name, cysts):
+    """None for a case in which neither map has one."""
+    metrics = metrics_of(dice=[0.5] * len(cysts))
+    for row, dice in zip(metrics["case"].values(), cysts, strict=True):
+        row["structures"] = {"kidney": {"dice": 0.9}} | ({} if dice is None else {"cyst no. 1": {"dice": dice}})
+    return entry_of(name, metrics)
+
+
+@pytest.mark.parametrize("method", ["absolute", "rank-then-aggregate", "test-then-rank"])
+def test_a_single_structure_is_ranked_on_the_cases_that_have_it(method):
+    good, poor = np.linspace(0.7, 0.9, 8), np.linspace(0.3, 0.6, 8)
+    entries = [with_cysts("poor", [*poor, 0, None]), with_cysts("good", [*good, None, None])]
+    scoring = scoring_of(DICE.of_structure("cyst no. 1"), method=method)
+    analysis = analyse(contenders_of(entries, scoring), scoring)
+    first, second = (line.aggregates["structures.cyst no. 1.dice"] for line in analysis.board.ranked)
+    assert (first["mean"], first["std"], second["mean"]) == (0.8, round(good.std(), 4), 0.4)
+    assert good.min() < first["interval"][0] < 0.8 < first["interval"][1] < good.max()
+    assert analysis.board.verdict == ("good beats poor in dice of cyst no. 1.",)
+    assert analysis.tests.p_values[0, 0, 1] == stats.wilcoxon(good, poor, alternative="greater").pvalue
+    assert [line.rank_interval for line in analysis.board.ranked] == [(1, 1), (2, 2)]
+
+
+def test_a_structure_of_few_patients_has_no_interval():
+    board = build_board([with_cysts("A", [0.1, 0.7, *[None] * 20])], scoring_of(DICE.of_structure("cyst no. 1")))
+    assert board.ranked[0].aggregates["structures.cyst no. 1.dice"] == {"mean": 0.4, "std": 0.3}
+
+
+def test_a_misspelt_structure_is_named_before_a_phase_opens():
+    example = with_cysts("A", [0.5]).metrics
+    assert path_problems(scoring_of(DICE.of_structure("kidney")), [example]) == []
+    problems = path_problems(scoring_of(DICE.of_structure("kidny")), [example])
+    assert 'Did you mean "aggregates.structures.kidney.dice.mean"' in problems[0]
 
 
 def test_the_median_of_ranks_forgives_one_bad_metric():
@@ -91,7 +169,7 @@ def test_rounding_changes_no_order():
     assert [line.name for line in Order(board, "hd95").page(1).ranked] == ["B", "A"]
 
 
-def test_a_variant_stands_beside_the_board_and_moves_nobody():
+def test_a_variant_is_not_ranked_and_moves_nobody():
     variant = entry_of("A@tuned", {"aggregates": {"dice": {"mean": 1}}}, unranked_reason="it is a variant", owner="a")
     board = build_board([aggregated("A", dice=0.5, owner="a"), variant], scoring_of(DICE), display="best")
     assert ranks(board) == {"A": 1}
@@ -155,7 +233,7 @@ def test_a_scheme_by_case_leaves_an_entry_without_every_case_unranked():
 
 
 @pytest.mark.parametrize("method", ["absolute", "mean", "median", "rank-then-aggregate"])
-def test_rank_ranges_are_those_of_ranking_every_draw_afresh(method):
+def test_rank_ranges_are_those_of_ranking_every_sample_afresh(method):
     values = np.random.default_rng(3).normal(size=(3, 6, 9)) + np.linspace(0, 2.5, 6)[:, None]
     entries = [entry_of(str(n), metrics_of(**dict(zip("abc", values[:, n], strict=True)))) for n in range(6)]
     board = build_board(entries, scoring_of(*map(column, "abc"), method=method))
@@ -186,6 +264,8 @@ def test_equal_entries_tie_in_every_draw_and_the_order_of_entries_changes_nothin
         (lambda: Column(title="x", path="dice", case_path="case.dice"), "needs one \\*"),
         (lambda: scoring_of(DICE, Column(title="x", path="dice")), "same metric"),
         (lambda: scoring_of(Column(title="AUC", path="auc"), method="test-then-rank"), "Give AUC a case_path"),
+        (lambda: scoring_of(DICE, column("nsd", weight=2), method="median"), "takes no weights"),
+        (lambda: column("dice", weight=0), "greater than"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(make, message):

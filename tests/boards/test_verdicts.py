@@ -1,11 +1,17 @@
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from fidopt.boards.board import analyse, build_board, contenders_of
 from fidopt.boards.combining import Part, combine
+from fidopt.boards.exports import board_csv, board_latex
+from fidopt.boards.html import BoardPages
 from fidopt.boards.visibility import public_aggregates, single_case_paths
+from fidopt.contracts.boards import Board
 from fidopt.contracts.scoring import Column
+from tests.support.releases import first_release  # noqa: F401
 from tests.support.scores import column, entry_of, metrics_of, scoring_of
 
 DICE = scoring_of(column("dice"))
@@ -34,11 +40,27 @@ def test_close_leaders_cannot_be_told_apart():
     assert board.verdict == (f"{first} cannot be told apart from {second}.", f"{first} beats C in dice.")
 
 
+def test_the_range_shown_is_the_ranks_that_the_tests_do_not_rule_out():
+    """A leads B on five patients only, which is stable in the bootstrap and too few for the test."""
+    base = np.linspace(0.3, 0.6, 20)
+    scores = {"A": base + 0.01 * (np.arange(20) < 5), "B": base, "C": base - 0.2}
+    board = build_board([entry_of(name, metrics_of(dice=dice)) for name, dice in scores.items()], DICE)
+    assert board.verdict[0] == "A cannot be told apart from B." and board.ranked[0].rank_interval == (1, 1)
+    assert [line.possible_ranks for line in board.ranked] == [(1, 2), (1, 2), (3, 3)]
+    assert "1–1" not in BoardPages(board).html() and "1 (1--2)" in board_latex(board)
+
+
+def test_entries_beyond_the_tested_ones_may_beat_the_last_of_those():
+    board = build_board(ladder({f"m{n}": -n for n in range(9)}, 10), DICE)
+    assert [line.possible_ranks for line in board.ranked] == [*((n, n) for n in range(1, 7)), (7, 9), None, None]
+
+
 def test_a_trade_off_is_told_as_one():
     base = np.linspace(0, 1, 20)
     entries = [entry_of("A", metrics_of(dice=base + 1, tre=base + 1)), entry_of("B", metrics_of(dice=base, tre=base))]
     board = build_board(entries, scoring_of(column("dice"), column("tre", "asc"), method="mean"))
     assert board.verdict == ("A beats B in dice, but loses in tre.",)
+    assert [line.possible_ranks for line in board.ranked] == [(1, 2), (1, 2)]
 
 
 def test_many_cases_of_few_patients_are_too_few():
@@ -60,9 +82,12 @@ def test_the_leaders_that_are_tested(patients, test_all, tested):
     assert f" {tested} " in board.notes[-1]
 
 
-def test_a_means_interval_is_the_percentile_bootstraps():
-    values = np.random.default_rng(5).exponential(size=60)
-    expected = stats.bootstrap([values], np.mean, method="percentile", random_state=0).confidence_interval
+@pytest.mark.parametrize("patients", [10, 60])
+def test_a_means_interval_is_the_expanded_percentile_bootstraps(patients):
+    values = np.random.default_rng(5).exponential(size=patients)
+    level = 1 - 2 * stats.norm.sf((patients / (patients - 1)) ** 0.5 * stats.t.ppf(0.975, patients - 1))
+    settings = {"method": "percentile", "confidence_level": level, "random_state": 0}
+    expected = stats.bootstrap([values], np.mean, **settings).confidence_interval
     interval = public_aggregates(metrics_of(dice=values), DICE)["dice"]["interval"]
     assert interval == pytest.approx(expected, abs=0.3 * stats.sem(values))
 
@@ -137,6 +162,27 @@ def test_an_entry_that_lacks_a_case_takes_no_statistics_from_the_others():
     board = build_board(entries, DICE)
     assert [line.rank_interval is None for line in board.ranked] == [False, True, False]
     assert (board.comparison.wins, board.verdict) == ({"dice": ((0, 2),)}, ("A beats C in dice.",))
+
+
+def test_a_board_of_the_first_release_is_shown_as_it_was(first_release):  # noqa: F811
+    entries = ladder({"A": 0.103, "B": 0.1, "C": 0}, 20)
+    script = """
+from fidopt.boards.board import build_board
+from fidopt.boards.exports import board_csv, board_latex
+from fidopt.contracts.boards import Board, Entry
+from fidopt.contracts.scoring import Scoring
+board = build_board([Entry(**each) for each in given["entries"]], Scoring(**given["scoring"]))
+answer = [board.model_dump_json(), board_csv(board), board_latex(board), Board(**given["today"]).ranked[0].rank]
+"""
+    given = {
+        "entries": [json.loads(entry.model_dump_json()) for entry in entries],
+        "scoring": DICE.model_dump(mode="json", exclude_defaults=True),
+        "today": json.loads(build_board(entries, DICE).model_dump_json()) | {"groups": [], "rank_score_title": "x"},
+    }
+    stored, table, latex, rank = first_release.evaluate(script, given)
+    board = Board.model_validate_json(stored)
+    assert (board.model_dump_json(), board_csv(board), board_latex(board), rank) == (stored, table, latex, 1)
+    assert "</span>3–3</small>" in BoardPages(board).html()
 
 
 def part(name, order):

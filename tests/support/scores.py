@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from fidopt.cohort import cohort_aggregates
 from fidopt.contracts.boards import Entry
-from fidopt.contracts.scoring import Column, Scoring
+from fidopt.contracts.scoring import COHORT_STATISTICS, Column, Scoring
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -72,3 +73,12 @@ def simulated_detections(random, lesions, digits=3):
     return detected(
         (n, confidences(0.3, random.binomial(n, 0.8)), confidences(0.1, random.poisson(0.7))) for n in lesions
     )
+
+
+def statistic(key, order="desc", **settings):
+    return Column(title=key, path=f"aggregates.{key}.value", order=order, **settings)
+
+
+def cohort_document(rows, **further):
+    keys = ("ap", "auroc", "detection_score") if "hits" in next(iter(rows.values())) else COHORT_STATISTICS
+    return {"case": rows, "aggregates": cohort_aggregates(rows, keys)} | further
