@@ -126,9 +126,7 @@ class BoardPages:
 
 def insights_html(analysis: Analysis, shown: Sequence[Entry]) -> Markup:
     """For those who may see the cases. `shown` are the entries to plot, with their documents."""
-    by_case = [plot for column in analysis.scoring.required_columns if (plot := plots.per_case(shown, column))]
-    figures = plots.curves(shown, analysis.scoring) + by_case + plots.per_structure(shown, analysis.scoring)
-    schemes = ranks_by_scheme(analysis)
+    figures, schemes = plots.analysis_plots(analysis, shown), ranks_by_scheme(analysis)
     return _render(
         "insights.html", board=analysis.board, tests=analysis.tests, plots=figures, schemes=schemes, level=LEVEL
     )

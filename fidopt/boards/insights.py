@@ -1,5 +1,6 @@
 """What only someone who may see the cases is shown: single cases, structures, and the ranks under other rules."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fidopt.boards.board import Analysis
+from fidopt.boards.bootstrap import confidence_interval, effective_patients, sample_patients, sampled_means
 from fidopt.boards.measuring import (
     case_rows,
     case_values,
@@ -20,7 +22,8 @@ from fidopt.boards.measuring import (
     structures_of,
 )
 from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, places, rank_scores
-from fidopt.contracts.scoring import Scoring
+from fidopt.boards.visibility import FEWEST_PATIENTS_FOR_INTERVAL
+from fidopt.contracts.scoring import Column, Scoring
 
 
 class Observation(NamedTuple):
@@ -97,6 +100,49 @@ def ranks_by_scheme(analysis: Analysis) -> dict[str, list[int]]:
         if len(measured) <= MOST_TESTED_THEN_RANKED:
             scores["Test, then rank"] = rank_scores(columns, "test-then-rank")
     return {name: places(score).tolist() for name, score in scores.items()}
+
+
+class Difference(NamedTuple):
+    """One ranked entry's score minus another's, on the patients for whom both have one."""
+
+    column: Column
+    first: int
+    """A position among the ranked entries, before `second`."""
+    second: int
+    value: float
+    interval: list[float] | None
+    p_value: float
+    """After Holm's correction, for the direction that the test favours."""
+
+
+def differences(analysis: Analysis, *, first_only: bool = False) -> list[Difference]:
+    """In each ranked column, for each tested pair, or for the first tested entry against each other."""
+    tests = analysis.tests
+    if tests is None:
+        return []
+    measured, found = [analysis.ranked[place].measured for place in tests.lines], []
+    for column, adjusted in zip(analysis.scoring.deciding_columns, tests.adjusted, strict=True):
+        losses, sign = losses_of(measured, column, analysis.patients), 1 if column.order == "asc" else -1
+        pairs = itertools.combinations(range(len(measured)), 2)
+        for one, other in itertools.islice(pairs, len(measured) - 1 if first_only else None):
+            if losses.sampled is not None:
+                value = losses.overall[one] - losses.overall[other]
+                sampled, size = losses.sampled[one] - losses.sampled[other], len(analysis.patients)
+                effective = effective_patients(measured[0].patients_by_class)
+            else:
+                paired = losses.by_patient[one] - losses.by_patient[other]
+                shared = ~np.isnan(paired)
+                if not shared.any():
+                    continue
+                counts = sample_patients(tuple(itertools.compress(analysis.patients, shared)))
+                value, sampled = paired[shared].mean(), sampled_means(paired[np.newaxis, shared], counts)[:, 0]
+                effective = size = int(shared.sum())
+            interval = confidence_interval(sign * sampled, effective) if size >= FEWEST_PATIENTS_FOR_INTERVAL else None
+            p_value = float(min(adjusted[one, other], adjusted[other, one]))
+            found.append(
+                Difference(column, tests.lines[one], tests.lines[other], float(sign * value), interval, p_value)
+            )
+    return found
 
 
 def worst_first(metrics: Any, scoring: Scoring) -> list[str]:

@@ -1,22 +1,32 @@
-"""Figures for plotly.js, as plain data. A colour such as `var(--accent)` is looked up in the page's theme."""
+"""Every figure, defined once as plain data in plotly's terms. Pages draw it with plotly.js, and `figures` for a paper.
+
+A colour such as `var(--accent)` is looked up in the page's theme.
+"""
 
 import html
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fidopt.boards import wording
-from fidopt.boards.insights import classes_of, structure_means
-from fidopt.boards.measuring import case_values, cohort_of
+from fidopt.boards.board import Analysis
+from fidopt.boards.insights import classes_of, differences, structure_means
+from fidopt.boards.measuring import case_rows, case_values, cohort_of, structures_of
 from fidopt.boards.wording import distinct_names
 from fidopt.cohort import Retrieval, froc_curve, precision_recall_curve, roc_curve
 from fidopt.contracts.boards import Board, Entry, Line
 from fidopt.contracts.scoring import Column, Scoring
 
 _ACCENT, _MUTED = "var(--accent)", "var(--muted)"
+SERIES_COLOURS = (_ACCENT, "var(--warning)", "var(--good)", "var(--bad)", _MUTED, "var(--text)")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down")
+_MOST_BOXES = 30
+_MOST_STRUCTURE_PLOTS = 8
+"""On a page. A paper gets all."""
 _MOST_POINTS = 300
 _MOST_LABELLED = 10
 _LONGEST_LABEL = 22
@@ -135,18 +145,109 @@ def public_plots(board: Board) -> list[Plot]:
     return [plot for draw in (rank_stability, accuracy_against_time, best_over_time) if (plot := draw(board))]
 
 
+def _box(entry: Entry, column: Column, position: float, width: float, series: int = 0) -> dict[str, Any] | None:
+    values = {case: value for case, (_, value) in case_values(entry.metrics, column).items() if value is not None}
+    if not values:
+        return None
+    box = {"type": "box", "orientation": "h", "boxpoints": "all", "pointpos": 0, "jitter": 0.6, "width": width}
+    marker = {"color": SERIES_COLOURS[series], "symbol": _SYMBOLS[series], "size": 5, "opacity": 0.7}
+    look = {"marker": marker, "line": {"color": _MUTED, "width": 1}, "fillcolor": "var(--sunken)", "hoveron": "points"}
+    return _points([(value, position, f"{case}: {value:.4g}") for case, value in values.items()]) | box | look
+
+
 def per_case(entries: Sequence[Entry], column: Column) -> Plot | None:
-    names, traces = distinct_names(entries), []
-    for row, entry in enumerate(entries):
-        values = {case: value for case, (_, value) in case_values(entry.metrics, column).items() if value is not None}
-        if values:
-            box = {"type": "box", "orientation": "h", "boxpoints": "all", "pointpos": 0, "jitter": 0.6, "width": 0.6}
-            look = {"marker": {"color": _ACCENT, "size": 4, "opacity": 0.7}, "line": {"color": _MUTED, "width": 1}}
-            points = _points([(value, row, f"{case}: {value:.4g}") for case, value in values.items()])
-            traces.append(points | box | look | {"hoveron": "points", "fillcolor": "var(--sunken)"})
+    names = distinct_names(entries)
+    traces = [box for row, entry in enumerate(entries) if (box := _box(entry, column, row, 0.6))]
     layout = _rows(names) | {"xaxis": _axis(f"{wording.titled(column)} {wording.arrow(column)}")}
     caption = "Each point is a case. The box shows the median and the quartiles."
     return Plot(f"{column.title} by case", caption, traces, layout) if traces else None
+
+
+def _structure_metrics(scoring: Scoring) -> list[Column]:
+    """The ranked metrics, each once, even where the board ranks several structures in it."""
+    keys = {column.structure[1] if column.structure else column.key for column in scoring.required_columns}
+    return [column for column in scoring.columns if column.key in keys]
+
+
+def structure_distributions(entries: Sequence[Entry], scoring: Scoring) -> Iterator[Plot]:
+    """Each structure's cases, with the entries side by side. Many structures take several figures."""
+    shown = list(zip(distinct_names(entries), entries[: len(_SYMBOLS)], strict=False))
+    rows = [structures_of(row) for _, entry in shown for row in case_rows(entry.metrics).values()]
+    structures, step = list(dict.fromkeys(name for row in rows for name in row)), _MOST_BOXES // max(len(shown), 1)
+    caption = "Each point is a case. The box shows the median and the quartiles." + _first_only(entries)
+    for start in range(0, len(structures), step):
+        some, width = structures[start : start + step], 0.8 / len(shown)
+        for column in _structure_metrics(scoring):
+            traces = []
+            for series, (name, entry) in enumerate(shown):
+                offset = width * (series + 0.5) - 0.4
+                boxes = (
+                    _box(entry, column.of_structure(each), row + offset, 0.8 * width, series)
+                    for row, each in enumerate(some)
+                )
+                own = enumerate(filter(None, boxes))
+                traces += [
+                    box | {"name": _label(name), "legendgroup": str(series), "showlegend": not n} for n, box in own
+                ]
+            layout = _rows(some) | {"xaxis": _axis(f"{wording.titled(column)} {wording.arrow(column)}")}
+            layout |= {"showlegend": True, "height": max(_HEIGHT, 110 + 26 * len(some) * len(shown))}
+            part = f", part {start // step + 1}" * (len(structures) > step)
+            if traces:
+                yield Plot(f"{column.title} of each structure{part}", caption, traces, layout)
+
+
+def _first_only(entries: Sequence[Entry]) -> str:
+    return f" The first {_MOST_CURVES} entries are shown." * (len(entries) > _MOST_CURVES)
+
+
+def paired_differences(analysis: Analysis) -> list[Plot]:
+    found, plots = [each for each in differences(analysis, first_only=True) if each.interval], []
+    names = distinct_names(analysis.board.ranked)
+    for column in analysis.scoring.deciding_columns:
+        if not (own := [each for each in found if each.column == column]):
+            continue
+        ends = [(end, row) for row, each in enumerate(own) for end in (*(each.interval or ()), None)]
+        line = {"mode": "lines", "hoverinfo": "skip"}
+        bars = {"x": [end for end, _ in ends], "y": [row for _, row in ends], "line": {"color": _ACCENT, "width": 2}}
+        zero = {"x": [0, 0], "y": [-1, len(own)], "line": {"color": _MUTED, "width": 1, "dash": "dot"}}
+        tips = [
+            (each.value, row, f"{each.value:.4g}, corrected p = {each.p_value:.2g}") for row, each in enumerate(own)
+        ]
+        leader = names[own[0].first]
+        axis = _axis(f"{wording.titled(column)}: {html.unescape(_label(leader))} minus the other")
+        layout = _rows([names[each.second] for each in own]) | {"xaxis": axis, "height": max(170, 80 + 28 * len(own))}
+        caption = f"{leader} against each other entry, with the 95 % bootstrap interval of the paired difference."
+        traces = [zero | line, bars | line, _points(tips, marker={"size": 8, "color": _ACCENT})]
+        plots.append(Plot(f"Paired differences in {column.title}", caption, traces, layout))
+    return plots
+
+
+def analysis_plots(analysis: Analysis, entries: Sequence[Entry]) -> list[Plot]:
+    """For those who may see the cases. `entries` are those to plot, with their documents."""
+    scoring = analysis.scoring
+    by_case = [plot for column in scoring.required_columns if (plot := per_case(entries, column))]
+    distributions = itertools.islice(structure_distributions(entries, scoring), _MOST_STRUCTURE_PLOTS)
+    return [
+        *curves(entries, scoring),
+        *by_case,
+        *paired_differences(analysis),
+        *distributions,
+        *per_structure(entries, scoring),
+    ]
+
+
+def paper_plots(analysis: Analysis, entries: Sequence[Entry]) -> list[Plot]:
+    scoring = analysis.scoring
+    distributions = list(structure_distributions(entries, scoring))
+    by_case = (per_case(entries, column) for column in scoring.required_columns if not distributions)
+    every = (
+        *curves(entries, scoring),
+        *distributions,
+        *by_case,
+        *paired_differences(analysis),
+        rank_stability(analysis.board),
+    )
+    return list(filter(None, every))
 
 
 def curves(entries: Sequence[Entry], scoring: Scoring) -> list[Plot]:
@@ -159,7 +260,7 @@ def curves(entries: Sequence[Entry], scoring: Scoring) -> list[Plot]:
     if not cohorts:
         return []
     first, names = next(iter(cohorts.values())), classes_of(entries[0].metrics)
-    leading = f" The first {_MOST_CURVES} entries are shown." * (len(entries) > _MOST_CURVES)
+    leading = _first_only(entries)
     by_entry = {name: cohort.one_against_rest() for name, cohort in cohorts.items()}
     by_class, plots = first.one_against_rest(), []
     for index, sides in list(by_class.items())[:_MOST_CLASSES]:
@@ -180,11 +281,11 @@ def _curve_plot(
 ) -> Plot:
     widest = style.pop("widest", 1)
     traces = []
-    for (name, (x, y)), dash in zip(points.items(), _DASHES, strict=False):
+    for (name, (x, y)), dash, colour in zip(points.items(), _DASHES, SERIES_COLOURS, strict=False):
         # A point that would be drawn on the one before it is left out.
         cells = np.round(np.array([np.minimum(x / widest, 1.1), y]) * _CURVE_RESOLUTION)
         kept = np.r_[True, np.diff(cells).any(axis=0)]
-        line = {"dash": dash, "width": 2, **style}
+        line = {"dash": dash, "color": colour, "width": 2, **style}
         trace = {"x": x[kept].round(4).tolist(), "y": y[kept].round(4).tolist(), "mode": "lines", "line": line}
         traces.append(trace | {"name": _label(name), "hoverinfo": "name+x+y"})
     xaxis, yaxis = _axis(axes[0], range=[-0.02 * widest, 1.02 * widest]), _axis(axes[1], range=[-0.02, 1.02])
@@ -216,8 +317,7 @@ def _froc(found: dict[str, Retrieval], cases: int, leading: str) -> Plot:
 def per_structure(entries: Sequence[Entry], scoring: Scoring) -> list[Plot]:
     names, means = distinct_names(entries), [structure_means(entry.metrics, scoring) for entry in entries]
     plots = []
-    metrics = {column.structure[1] if column.structure else column.key for column in scoring.required_columns}
-    for column in (column for column in scoring.columns if column.key in metrics):
+    for column in _structure_metrics(scoring):
         by_entry = [found.get(column.key, {}) for found in means]
         if structures := sorted(set().union(*by_entry)):
             plots.append(_heat_map(column, names, structures, by_entry))
