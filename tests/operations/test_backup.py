@@ -112,6 +112,9 @@ def test_a_backup_fails_on_a_damaged_file_until_it_is_back_or_given_up(workspace
             admin.check_files()
         admin.check_files(give_up=True)
         assert "0 files, without the 1 lost" in str(verify_backup(io.BytesIO(backup_of(host))))
+        file.write_bytes(b"sound")
+        admin.check_files()
+        assert verify_backup(io.BytesIO(backup_of(host))).files == 1
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])

@@ -92,9 +92,8 @@ def test_s3_gets_no_more_parts_than_allowed_and_its_outage_is_no_damage(tmp_path
 
 
 OLD_SITE = """
-import gzip, hashlib, io, tempfile
+import gzip
 from pathlib import Path
-from fidopt.contracts.case_sets import CaseEntry, CaseSet
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.interfaces import Interface
 from fidopt.corpus.build import build_dataset
@@ -109,7 +108,9 @@ root, keys = Path(given), {}
 host = Host(root / "site")
 site = host.site
 layout = {role: file_of(role) for role in ROLES["registration"]} | {"fixed_ignore": file_of("fixed_labels")}
+channels = {"image": [file_of("image")] * 2, "labels": file_of("labels")}
 for name, task, options in [
+    ("brains", "segmentation", {"modalities": ["mr"], "channels": ["t1", "t2"], "source": {"layout": channels}}),
     ("pairs", "registration", {}),
     ("ignoring", "registration", {"source": {"layout": layout}}),
     ("organs", "segmentation", {"nifti": True}),
@@ -119,6 +120,8 @@ for name, task, options in [
     keys[name] = version.key
     if name == "pairs":
         keys["simulated"] = simulate_version(site, version).key
+write_document(root / "datasets/derived/dataset.json", {"from": {"dataset": "ignoring", "images": ["fixed", "moving"]}})
+keys["derived"] = import_dataset(site, build_dataset(str(root / "datasets/derived"))).key
 (root / "own").mkdir()
 (root / "own" / "caf\\u00e9.json").write_text("12345")
 socket = lambda slug: {"slug": slug, "kind": "value", "relative_path": f"{slug}.json"}
@@ -132,10 +135,11 @@ host.upload("sample", "sample.csv", b"a chunk 12345")
 (root / "accepted" / "terminology.json").write_text("{}")
 keys["accepted"] = "jobs/1/1/0.tar"
 site.files.put_folder(keys["accepted"], root / "accepted")
-for name in ("whole", "incomplete"):
-    with (root / f"{name}.tar").open("wb") as file:
-        write_backup(site, file)
-    lost = (site.files.folder / keys["pairs"]).rename(root / "lost") if name == "whole" else lost
+with (root / "whole.tar").open("wb") as file:
+    write_backup(site, file)
+lost = (site.files.folder / keys["pairs"]).rename(root / "lost")
+with (root / "incomplete.tar").open("wb") as file:
+    write_backup(site, file)
 lost.rename(site.files.folder / keys["pairs"])
 site.close()
 answer = keys
@@ -191,6 +195,7 @@ DAMAGED_MEMBERS = [
     ("ignoring", "fixed_landmarks.csv"),
     ("organs", "evaluation.yml"),
     ("organs", "labels.nii.gz"),
+    ("derived", "labels.ome.zarr/0/c/"),
     ("large", "target.ome.zarr/0/c/"),
     ("simulated", "fixed_landmarks.csv"),
     ("own", "age.json"),
@@ -221,7 +226,7 @@ def test_backups_of_the_first_release_restore_and_an_incomplete_one_is_found_out
         assert restore_backup(site, io.BytesIO(incomplete)).missing == (keys["pairs"],)
         assert list(read_for_damage(site)) == [keys["pairs"]]
         with site.reading() as session:
-            assert len(session.scalars(select(CaseSetVersion)).all()) == 6
+            assert len(session.scalars(select(CaseSetVersion)).all()) == 8
 
 
 def test_an_organisers_own_cases_are_stored_again_as_the_same_version(old, upgraded):

@@ -52,13 +52,14 @@ def read_for_damage(site: Site, keys: Collection[str] | None = None) -> dict[str
     """Reads these files, or all, against their checksums. Gives a sentence for each that is damaged."""
     with site.reading() as session:
         given_up = set(session.scalars(select(StoredFile.key).where(StoredFile.given_up)))
-        wanted = (named_keys(session) if keys is None else set(keys)) - given_up
+        # Reading a file that was given up shows whether it has come back.
+        wanted = named_keys(session) if keys is None else set(keys) - given_up
     found = {key: damage for key in sorted(wanted) if (damage := site.files.find_damage(key))}
     if not found:
         return {}
     # A file that the site deleted while we looked is not lost.
     with site.reading() as session:
-        named = named_keys(session)
+        named = named_keys(session) - given_up
     return {key: damage for key, damage in found.items() if key in named}
 
 
