@@ -135,7 +135,7 @@ def test_misnamed_predictions_are_all_listed_before_anything_is_sent(person, pha
 def test_predictions_serve_one_submission(person, phase):
     fields = person.upload_fields(phase)
     answer(person.submit(phase, fields, form="predictions"))
-    assert "not resent" in refusal(person.submit(phase, fields, form="predictions"), 409)
+    assert "have been submitted" in refusal(person.submit(phase, fields, form="predictions"), 409)
     assert person.upload_fields(phase) != fields
 
 

@@ -1,14 +1,17 @@
 """What every table shares."""
 
 import secrets
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import JSON, DateTime, Dialect, Enum, MetaData, Text, TypeDecorator
-from sqlalchemy.orm import DeclarativeBase
+from sqlalchemy.orm import DeclarativeBase, Session
 
 Document = dict[str, Any]
+Sessions = Callable[[], AbstractContextManager[Session]]
 
 
 def now() -> datetime:

@@ -10,8 +10,8 @@ import logging
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from itertools import chain
@@ -26,6 +26,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from fidopt.pipeline.files import pack_folder, unpack_folder
+from fidopt_server.database.base import Sessions
 from fidopt_server.database.tables import StoredFile, Table
 from fidopt_server.settings import ServerSettings
 
@@ -43,8 +44,6 @@ KEY_COLUMNS = {
     "drawings": ("slices",),
 }
 """Every column that names stored files. A backup holds these files and no others."""
-
-Sessions = Callable[[], AbstractContextManager[Session]]
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from fidopt.corpus.export import case_set_of
 from fidopt.imaging.ome_zarr import check_levels
 from fidopt.pipeline.cases import open_cases
 from fidopt.pipeline.files import checksum_of, files_under, unpack_folder
-from fidopt_server.database.files import Sessions
+from fidopt_server.database.base import Sessions
 from fidopt_server.database.tables import CaseSetVersion, PackedCases
 
 _NOT_EXPORTED = ("fixed_ignore", "moving_ignore")
