@@ -10,6 +10,7 @@ import numpy as np
 from fidopt.boards import wording
 from fidopt.boards.board import Analysis
 from fidopt.boards.insights import Observation, observations
+from fidopt.boards.measuring import case_rows, finite, structures_of
 from fidopt.boards.paired_tests import LEVEL
 from fidopt.contracts.boards import Board, Entry, Heading, Line
 from fidopt.contracts.scoring import Scoring
@@ -61,6 +62,17 @@ def cases_csv(entries: Iterable[Entry], scoring: Scoring) -> Iterator[str]:
     yield _csv([("name", "team", "id", *Observation._fields)])
     for entry in entries:
         yield _csv((entry.name, entry.team, entry.id, *seen) for seen in observations(entry.metrics, scoring))
+
+
+def structures_csv(entries: Iterable[Entry]) -> str:
+    """A row for each entry, case, structure and metric."""
+    rows: list[Sequence[Any]] = [("name", "case", "patient", "structure", "metric", "value")]
+    for entry in entries:
+        for case, row in case_rows(entry.metrics).items():
+            for structure, scores in structures_of(row).items():
+                numbers = ((key, value) for key, value in scores.items() if finite(value) is not None)
+                rows += [(entry.name, case, row.get("patient"), structure, *each) for each in numbers]
+    return _csv(rows)
 
 
 def groups_csv(board: Board) -> str:

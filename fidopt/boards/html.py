@@ -19,6 +19,7 @@ from fidopt.boards.insights import ranks_by_scheme
 from fidopt.boards.paired_tests import LEVEL
 from fidopt.contracts.boards import Board, Entry, Heading, Line
 from fidopt.contracts.scoring import Scoring
+from fidopt.contracts.slices import CaseSlices
 
 PAGE_LINES = 25
 _FIELDS = ("name", "failed_cases", "seconds", "peak_memory_mb")
@@ -130,6 +131,11 @@ def insights_html(analysis: Analysis, shown: Sequence[Entry]) -> Markup:
     return _render(
         "insights.html", board=analysis.board, tests=analysis.tests, plots=figures, schemes=schemes, level=LEVEL
     )
+
+
+def pictures_html(pictures: Sequence[tuple[str, str, CaseSlices, bytes]]) -> Markup:
+    """Each is an entry's name, a case, what its pictures show, and the PNG of its first slice to show."""
+    return _render("pictures.html", pictures=[(*about, base64.b64encode(png).decode()) for *about, png in pictures])
 
 
 def scores_html(aggregates: Mapping[str, Any], scoring: Scoring | Sequence[Heading]) -> Markup:

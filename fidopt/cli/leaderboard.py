@@ -55,7 +55,7 @@ def leaderboard(
     if as_json:
         print(board.model_dump_json(indent=2))
     else:
-        _print_board(board)
+        print_board(board)
 
 
 def find_board(
@@ -98,7 +98,7 @@ def _server_board(target: str, server: str | None, group: str | None) -> "Board"
     return board
 
 
-def _print_board(board: "Board") -> None:
+def print_board(board: "Board") -> None:
     from fidopt.boards import wording
 
     def row(line: "Line") -> list[str]:

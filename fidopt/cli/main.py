@@ -12,6 +12,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import ON_WINDOWS
 
 _COMMANDS = {
+    "compare": "fidopt.cli.compare:compare",
     "new": "fidopt.cli.new:new",
     "check": "fidopt.cli.check:check",
     "methods": "fidopt.cli.methods:methods",

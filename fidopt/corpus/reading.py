@@ -1,6 +1,6 @@
 """Reads one case from its provider's files, checks it, and brings it into the corpus's conventions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,7 +39,8 @@ class CaseProblems(Exception):
     """Each of its arguments is one problem."""
 
 
-def read_case(descriptor: Descriptor, root: Path, case_id: str) -> Content:
+def read_case(descriptor: Descriptor, root: Path, case_id: str, files: Mapping[str, Path] | None = None) -> Content:
+    """`files` gives each role's file, where the layout's patterns do not find it."""
     content, problems = Content(), list[str]()
     images: dict[str, Provided] = {}
     label_maps: dict[str, Provided] = {}
@@ -47,7 +48,7 @@ def read_case(descriptor: Descriptor, root: Path, case_id: str) -> Content:
     # The images come first, since everything else is checked against their grids.
     for role, patterns in sorted(patterns_of(descriptor).items(), key=lambda item: kind_of(item[0]) != "image"):
         with _noting(problems, case_id):
-            paths = [find_file(root, pattern, case_id) for pattern in patterns]
+            paths = [files[role]] if files else [find_file(root, pattern, case_id) for pattern in patterns]
             if kind_of(role) == "image":
                 content.volumes[role] = images[role] = _read_image(descriptor, role, paths)
                 content.warnings.extend(f'"{role}": {warning}' for warning in images[role].warnings)

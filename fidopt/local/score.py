@@ -82,13 +82,8 @@ def score_predictions(
     with scratch_folder() as scratch:
         cases = export(dataset, scratch / "truth")
         outputs = prediction_outputs(source, cases, scratch / "predictions", voxels=voxels)
-        sandbox, outcomes = choose_sandbox(), dict[str, Outcome]()
-        if voxels or needs_accepting(outputs):
-            accepted = accept_outputs(sandbox, cases, outputs, scratch / "acceptance", voxels=voxels)
-            outputs = {case_id: item for case_id, item in accepted.items() if isinstance(item, Path)}
-            outcomes = {
-                case_id: Outcome(failure=item) for case_id, item in accepted.items() if isinstance(item, Failure)
-            }
+        sandbox = choose_sandbox()
+        outputs, outcomes = accepted_outputs(sandbox, cases, outputs, scratch / "acceptance", voxels=voxels)
         path = rows_path(SUBMITTED, name, dataset.name)
         return score_and_record(sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, progress)
 
@@ -121,6 +116,17 @@ def _cases_to_try(dataset: BuiltDataset) -> list[str]:
     for case in sorted(dataset.cases, key=order):
         smallest.setdefault(task.class_of(case.stored), case.id)
     return sorted(smallest.values())
+
+
+def accepted_outputs(
+    sandbox: Sandbox, cases: Cases, outputs: dict[str, Path], folder: Path, *, voxels: bool
+) -> tuple[dict[str, Path], dict[str, Outcome]]:
+    """The outputs that the scorer can read, and the failures of the others. Plain NIfTI files need no `accept`."""
+    if not voxels and not needs_accepting(outputs):
+        return outputs, {}
+    accepted = accept_outputs(sandbox, cases, outputs, folder, voxels=voxels).items()
+    failures = {case_id: Outcome(failure=item) for case_id, item in accepted if isinstance(item, Failure)}
+    return {case_id: item for case_id, item in accepted if isinstance(item, Path)}, failures
 
 
 def _why_unranked(name: str, licence: str | None) -> str | None:

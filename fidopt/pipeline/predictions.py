@@ -47,6 +47,12 @@ Prediction = Path | tuple[Path, ...]
 """A case's file, or the files that together are its prediction: masks of structures, or a tool's transforms."""
 
 
+class MissingCases(Refusal):
+    """Some cases have no prediction, and nothing else is wrong."""
+
+    names: Sequence[str] = ()
+
+
 def prediction_outputs(
     source: Path, cases: Cases, folder: Path, *, names: Mapping[str, str] | None = None, voxels: bool = False
 ) -> dict[str, Path]:
@@ -167,7 +173,11 @@ def pair_predictions(
         problems.append(f"{file.path} names no case.{nearest}")
     problems += [f"{name}.nii.gz is missing." for name in missing]
     if problems:
-        raise Refusal.listing(f"{where} must hold one <case>.nii.gz for each of the {len(case_ids)} cases:", problems)
+        kind = MissingCases if len(problems) == len(missing) < len(case_ids) else Refusal
+        refusal = kind.listing(f"{where} must hold one <case>.nii.gz for each of the {len(case_ids)} cases:", problems)
+        if isinstance(refusal, MissingCases):
+            refusal.names = missing
+        raise refusal
     return {case_id: groups.get(case_id) or found[case_id][0] for case_id in case_ids}
 
 

@@ -22,7 +22,14 @@ from fidopt.tasks.phantom import SIMULATED_CLASSES, Likeness, Phantom, image_of,
 PROBABILITIES_FILE = "probabilities.json"
 MOST_CLASSES = 1000
 
-_OBVIOUS_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive"))
+_OBVIOUS_PAIRS = (
+    ("0", "1"),
+    ("-1", "1"),
+    ("false", "true"),
+    ("no", "yes"),
+    ("negative", "positive"),
+    ("benign", "malignant"),
+)
 _AFFIX = "(p|prob|proba|probability|probabilities|score|confidence|likelihood|pred|class)"
 _SHOWN_CLASSES = 10
 
@@ -131,6 +138,11 @@ def true_class(file: Path, classes: Sequence[str]) -> int:
     return keys.index(value_key(name))
 
 
+def obvious_positive(classes: Sequence[str]) -> str | None:
+    by_key = {value_key(name): name for name in classes}
+    return next((by_key[pair[1]] for pair in _OBVIOUS_PAIRS if set(pair) == set(by_key)), None)
+
+
 def _classes(descriptor: Descriptor, found: set[str]) -> tuple[str, ...]:
     """In the order of the scores. Of two classes the positive one is the second."""
     truth = descriptor.truth
@@ -150,8 +162,7 @@ def _classes(descriptor: Descriptor, found: set[str]) -> tuple[str, ...]:
                 "Correct the table, or remove the key."
             )
         return tuple(classes)
-    obvious = next((pair[1] for pair in _OBVIOUS_PAIRS if set(pair) == set(keys)), "")
-    positive = value_key(truth.positive) if truth.positive else obvious
+    positive = value_key(truth.positive or obvious_positive(classes) or "")
     if positive not in keys:
         raise Refusal(f'Say which class is the positive one, as "truth.positive": "{classes[0]}" or "{classes[1]}".')
     return tuple(sorted(classes, key=lambda name: value_key(name) == positive))

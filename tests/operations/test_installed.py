@@ -11,8 +11,9 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from fidopt.imaging.nifti import write_nifti
 from tests.support.checkouts import copy_checkout
-from tests.support.datasets import SHIFT, write_dataset
+from tests.support.datasets import SHIFT, phantom, write_dataset
 from tests.support.waiting import free_port
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
@@ -75,3 +76,17 @@ def test_an_installed_copy_runs_a_method_and_the_demo(workspace, engine, source,
     with demo(fidopt, env) as (again, url):
         assert httpx.get(f"{url}/health", timeout=60).is_success and time.monotonic() - started < 20
         assert again.splitlines()[:-1] == printed.splitlines()[:-1]
+
+
+@pytest.mark.full
+def test_an_installed_copy_compares_folders_without_a_container_engine(workspace):
+    fidopt = install("wheel", workspace)
+    for name in ("truth", "mine"):
+        (workspace / name).mkdir()
+        for number in range(3):
+            write_nifti(workspace / name / f"{number}.nii.gz", phantom(number)[1])
+    env = os.environ | {"DOCKER_HOST": f"unix://{workspace}/absent.sock", "FIDOPT_RUNTIME": ""}
+    done = subprocess.run([fidopt, "compare", "truth", "mine", "--json"], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["ranked"][0]["aggregates"]["dice"]["mean"] == 1
+    assert "worst cases" in (workspace / "comparison" / "report.html").read_text("utf-8")
