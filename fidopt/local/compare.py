@@ -16,11 +16,13 @@ from fidopt.boards.html import insights_html, pictures_html, report_html
 from fidopt.boards.insights import worst_first
 from fidopt.boards.measuring import case_rows, structures_of
 from fidopt.boards.paired_tests import LEADERS
+from fidopt.boards.paper import methods_html, paper_files
 from fidopt.boards.subgroups import measure_with_groups, with_groups
 from fidopt.boards.wording import counted
 from fidopt.contracts.boards import Entry
 from fidopt.contracts.documents import read_document, write_atomically
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.rows import diagnoses
 from fidopt.contracts.slices import SLICES_FILE, CaseSlices, Slices
 from fidopt.contracts.tasks import Task
@@ -117,7 +119,7 @@ def compare_folders(truth: Path, predictions: Sequence[Path], options: Options, 
                 pictures += _worst_pictures(entries[-1], cases, outputs, work / str(number) / "pictures")
     found = _board(dataset, cases, entries, assumed)
     if output:
-        _write_files(found, pictures, output)
+        _write_files(found, cases.evaluation, pictures, output)
     return found
 
 
@@ -248,13 +250,12 @@ def _board(dataset: BuiltDataset, cases: Cases, entries: list[Entry], assumed: l
     return LocalBoard(board, replace(analysis, board=board), entries)
 
 
-def _write_files(found: LocalBoard, pictures: Sequence[Picture], output: Path) -> None:
+def _write_files(found: LocalBoard, evaluation: Evaluation, pictures: Sequence[Picture], output: Path) -> None:
     board, analysis = found.board, found.analysis
     assert analysis
     insights = insights_html(analysis, [contender.entry for contender in analysis.ranked[:LEADERS]])
     files = {
-        "report.html": report_html(board, insights + pictures_html(pictures)),
-        "table.tex": exports.board_latex(board),
+        "report.html": report_html(board, insights + pictures_html(pictures) + methods_html(analysis, evaluation)),
         "board.csv": exports.board_csv(board),
         "cases.csv": "".join(exports.cases_csv(found.entries, analysis.scoring)),
         "structures.csv": exports.structures_csv(found.entries),
@@ -263,6 +264,8 @@ def _write_files(found: LocalBoard, pictures: Sequence[Picture], output: Path) -
     }
     for name, text in files.items():
         write_atomically(output / name, text.encode(errors="replace"))
+    for name, content in paper_files(analysis, found.entries).items():
+        write_atomically(output / name, content)
 
 
 def records_of(found: LocalBoard) -> list[dict[str, Any]]:

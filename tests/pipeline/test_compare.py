@@ -43,7 +43,9 @@ def test_one_command_gives_kits_its_published_values_and_writes_only_its_output(
     assert [[entry["name"] for entry in board[part]] for part in ("ranked", "unranked")] == [["rater3"], ["rater2"]]
     assert "Task: segmentation, on 6 cases" in done.stderr
     assert [path.name for path in workspace.iterdir()] == ["comparison"]
-    assert {"report.html", "cases.csv", "structures.csv", "table.tex"} <= {p.name for p in workspace.glob("*/*")}
+    assert {"report.html", "cases.csv", "structures.csv", "table.tex", "figures"} <= {
+        p.name for p in workspace.glob("*/*")
+    }
     assert not list(workspace.glob("comparison/.*"))
     assert (workspace / "comparison" / "report.html").read_text().count("data:image/png;base64,iVBOR") >= 6
     rows = list(csv.DictReader((workspace / "comparison" / "structures.csv").read_text("utf-8-sig").splitlines()))
