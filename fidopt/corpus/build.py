@@ -34,7 +34,7 @@ from fidopt.corpus.cases import IMAGES, BuiltCase, role_path
 from fidopt.corpus.catalogue import Described, find_dataset
 from fidopt.corpus.checksums import describe_file, digest, fingerprint, landmarks_checksum, volume_checksum
 from fidopt.corpus.export import evaluation_of, tolerances
-from fidopt.corpus.layouts import case_folders, find_case_ids, is_litter, stray_folders
+from fidopt.corpus.layouts import case_folders, find_case_ids, is_litter, is_read_by_name, stray_folders
 from fidopt.corpus.reading import CaseProblems, Content, read_case
 from fidopt.corpus.splits import Patients, Subsets, cases_of_split, subsets_of
 from fidopt.corpus.storing import finish, replacing, resumed, store_volume
@@ -145,6 +145,8 @@ def refresh(dataset: Described, split: Split, progress: Progress = silently) -> 
     listed = set(descriptor.test if split == "test" else descriptor.development) - set(descriptor.exclude)
     same_cases = listed == {case.id for case in old.cases} if listed else same_cases
     same_labels = old.descriptor.truth.named_ids == descriptor.truth.named_ids or _names_all(descriptor, old)
+    if is_read_by_name(descriptor):
+        same_labels = old.descriptor.truth.labels == descriptor.truth.labels
     if shaping(old.descriptor) != shaping(descriptor) or not same_cases or not same_labels:
         raise Refusal(f"The descriptor of {name} now asks for other cases or files. Run `{command}`.")
     table = _refreshed_table(dataset, old, progress)

@@ -35,6 +35,12 @@ def patterns_of(descriptor: Descriptor) -> dict[str, tuple[str, ...]]:
     }
 
 
+def is_read_by_name(descriptor: Descriptor) -> bool:
+    """Whether its labels are of a kind whose structures are picked by their names: DICOM, Slicer's, or a folder."""
+    patterns = [files[0].lower() for role, files in patterns_of(descriptor).items() if role.endswith("labels")]
+    return any(each.endswith((".dcm", ".seg.nrrd")) or not _split_ending(each)[1] for each in patterns)
+
+
 def find_case_ids(descriptor: Descriptor, root: Path) -> list[str]:
     """The cases that have any file of their own, so that a missing one is reported and never skipped."""
     own = [pattern for patterns in patterns_of(descriptor).values() for pattern in patterns if CASE in pattern]

@@ -362,7 +362,7 @@ def _regular_step(frames: list[_Frame], origins: NDArray[np.float64], grid: Grid
     if np.isnan(gaps).any():
         return math.nan
     # Repeated scans of one place differ by the rounding of their positions.
-    if (together := gaps < max(1e-4, 0.01 * gaps.max())).any():
+    if (together := gaps < np.clip(0.01 * gaps.max(), 1e-4, 0.05)).any():
         places = np.append(0, np.cumsum(~together))
         place, count = Counter(places.tolist()).most_common(1)[0]
         repeats = [frame for frame, at in zip(frames, places, strict=True) if at == place]

@@ -123,8 +123,7 @@ def check_displacements(field: Volume, expected: Expected) -> None:
 
 def read_image(path: Path, expected: Expected, components: int | None = 1) -> Volume:
     """None allows up to four components, as in a colour image."""
-    if _is_nifti(path):
-        header = read_header(path)
+    if header := _plain_header(path, expected):
         found = _read_nifti(path, header, expected, expected.grid.dimension, components or min(header.components, 4))
     else:
         found = _read_other(path, expected)
@@ -137,8 +136,7 @@ def read_image(path: Path, expected: Expected, components: int | None = 1) -> Vo
 
 def read_labels(path: Path, expected: Expected) -> Provided:
     """With the names and layers that the file declares, for `with_ids_of`."""
-    if _is_nifti(path):
-        header = read_header(path)
+    if header := _plain_header(path, expected):
         found = replace(
             _read_nifti(path, header, expected, expected.grid.dimension, 1), segments=label_table(path, header)
         )
@@ -150,6 +148,14 @@ def read_labels(path: Path, expected: Expected) -> Provided:
 
 def _is_nifti(path: Path) -> bool:
     return path.name.lower().endswith((".nii", ".gz"))
+
+
+def _plain_header(path: Path, expected: Expected) -> Header | None:
+    """None for another format, and for a sagittal or oblique slice, which needs placing in its own plane."""
+    header = read_header(path) if _is_nifti(path) else None
+    if header and expected.grid.dimension == 2 and 1 in map(header.extent, range(3)):
+        return None if header.leaves_plane or header.extent(2) > 1 else header
+    return header
 
 
 def _check_components(found: int, expected: int) -> None:

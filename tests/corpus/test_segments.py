@@ -143,3 +143,12 @@ def test_a_draft_lists_the_structures(provider, kind, stem):
         write(provider, f"p{number}/{stem}", kind, {"organ": ORGAN, "tumour": TUMOUR})
     draft_descriptor(provider.folder, provider.folder)
     assert provider.build().descriptor.truth.labels == {1: "organ", 2: "tumour"}
+
+
+def test_another_name_needs_the_files_again(provider):
+    provider.image("cases/a/image.nii", STACK)
+    write(provider, "cases/a/labels", "dcm", {"GTV": TUMOUR, "CTV": ORGAN})
+    provider.describe({"image": "image.nii", "labels": "labels.dcm"}, truth={"labels": {"1": "GTV"}})
+    provider.build(provider.folder / "cases")
+    provider.edit(truth={"labels": {"1": "CTV"}})
+    assert "other cases or files" in provider.refusal(source=None)

@@ -176,6 +176,13 @@ def test_pictures_are_taken_pixel_for_pixel(tmp_path):
     assert "Its size is (6, 8), but (8, 6) is expected" in turned.detail
 
 
+def test_a_sagittal_slice_may_keep_the_geometry_of_its_original(tmp_path):
+    sagittal = np.array([[-1, 0, 0, -5], [0, -0.5, 0, 0], [0, 0, 0.25, 0], [0, 0, 0, 1]])
+    items = [packed(formats.nifti(IDS[:, :, None], sagittal))]
+    (folder,) = run_accept(tmp_path, items, "segmentation", PLANE, terminology=ORGANS)
+    assert accepted(folder, "SEG.nii.gz").tolist() == IDS.tolist()
+
+
 def test_other_formats_may_neither_name_another_file_nor_be_far_too_large(tmp_path):
     (tmp_path / "other").write_bytes(STACK.tobytes())
     inside = formats.metaimage(tmp_path / "a", STACK, "ElementSpacing = 1 1 1").read_bytes()
