@@ -32,7 +32,7 @@ _JPEG_COMPRESSIONS = (6, 7, 34892)
 _LOSSY = "JPEG invents values along the edges of a mask or a label map. Save it as PNG."
 _DAMAGE = (
     OSError, SyntaxError, ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, EOFError, struct.error,
-    zlib.error,
+    zlib.error, AssertionError, AttributeError, MemoryError,
 )  # fmt: skip
 
 

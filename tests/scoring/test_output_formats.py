@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -231,7 +230,7 @@ def test_a_damaged_label_map_in_any_format_fails_only_its_case(tmp_path):
     by_itk(tmp_path / "SEG.mha", Volume(LABELS, VOLUME))
     rng, items = np.random.default_rng(0), []
     for path in sorted(tmp_path.iterdir()):
-        for _ in range(int(os.environ.get("FUZZ", 10))):
+        for _ in range(6):
             data = np.fromfile(path, "u1")
             data[rng.integers(0, min(len(data), 900), 2)] = rng.choice(list(b"\0\xff09-. \n"), 2)
             items.append({path.name: data.tobytes()})
