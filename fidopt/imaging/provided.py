@@ -59,7 +59,7 @@ def _read(path: Path, options: ReadOptions, unit: str) -> Provided:
     if name.endswith(NIFTI):
         return _read_nifti(path, options, unit)
     if options.labels and path.is_dir() and (masks := _masks_in(path)):
-        choices = {"unit": unit, "labels": True, "most_values": options.most_values}
+        choices: dict[str, Any] = {"unit": unit, "labels": True, "most_values": options.most_values}
         return from_masks(masks, lambda file: read_provided(file, options.dimension, **choices), options.onto)
     if path.is_file() and (kind := picture_format(path)):
         return read_picture(path, kind, options)
