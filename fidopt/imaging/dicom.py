@@ -25,6 +25,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
 from fidopt.imaging.declared import Provided, ReadOptions, positive
 from fidopt.imaging.geometry import Grid, check_slices
+from fidopt.imaging.itk import dicom_pixel_type, read_with_itk
 from fidopt.imaging.segments import from_frames, from_rtstruct
 
 _DAMAGE = (
@@ -181,8 +182,6 @@ def _stored_values(dataset: Dataset, options: ReadOptions) -> NDArray[Any]:
 
 def _decoded(dataset: Dataset) -> NDArray[Any]:
     """ITK has decoders that pydicom lacks. It is shown the pixels alone, so that it rescales nothing."""
-    from fidopt.imaging.itk import read_with_itk
-
     bare = Dataset()
     for element in (*dataset.group_dataset(0x28), dataset["PixelData"]):
         if not any(word in element.keyword for word in ("Rescale", "Spacing", "Sequence", "Pointer", "Aspect")):
@@ -283,7 +282,7 @@ def _untiled(tiles: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
 
 
 def _rescaled(frame: _Frame) -> NDArray[Any]:
-    """In the smallest type that holds whatever the stored bits could give, which is ITK's choice."""
+    """In ITK's type: the smallest that holds whatever the stored bits could give, which a codec may count anew."""
     pixels, dataset = frame.pixels, next(source for source in frame.sources if "Rows" in source)
     if pixels.ndim > 2:
         return pixels
@@ -300,6 +299,9 @@ def _rescaled(frame: _Frame) -> NDArray[Any]:
     values = pixels * np.float64(slope) + intercept
     if pixels.dtype.kind == "f" or not (slope.is_integer() and intercept.is_integer()):
         return values
+    if dataset.file_meta.TransferSyntaxUID.is_compressed and int(dataset.get("NumberOfFrames") or 1) == 1:
+        narrow = values.astype(dicom_pixel_type(Path(str(dataset.filename))))
+        return narrow if np.array_equal(narrow, values) else values
     span = 1 << dataset.BitsStored
     ends = slope * (np.array([0, span - 1]) - (span // 2 if pixels.dtype.kind == "i" else 0)) + intercept
     types = (np.iinfo(name) for name in (("u1", "u2", "u4") if ends.min() >= 0 else ("i1", "i2", "i4")))

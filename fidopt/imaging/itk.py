@@ -78,6 +78,12 @@ def read_with_itk(path: Path, kind: str) -> Volume:
         return from_itk(_opened(path, kind).Execute())
 
 
+def dicom_pixel_type(path: Path) -> np.dtype[Any]:
+    """The type in which ITK would give the file's rescaled values."""
+    with refusing():
+        return sitk.GetArrayFromImage(sitk.Image([1, 1], _opened(path, "GDCM").GetPixelID())).dtype
+
+
 def read_unchecked(path: Path, options: ReadOptions) -> Provided:
     """Any other format that SimpleITK knows."""
     volume = read_with_itk(path, "")

@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from pydicom.data import get_testdata_file
 
 from fidopt.contracts.errors import Refusal
@@ -226,6 +227,12 @@ def test_every_encoding_gives_the_same_values(name):
     expected = pydicom.dcmread(get_testdata_file("MR_small.dcm", download=False)).pixel_array
     found = read_provided(Path(get_testdata_file(f"MR_small_{name}.dcm", download=False)), 2)
     np.testing.assert_array_equal(found.read(), expected, strict=True)
+
+
+def test_a_jpeg_2000_stream_with_more_bits_than_its_tag_is_read_as_itk_reads_it():
+    path = Path(get_testdata_file("693_J2KI.dcm", download=False))
+    expected = sitk.GetArrayFromImage(sitk.ReadImage(path))[0]
+    np.testing.assert_array_equal(read_provided(path, 2).read(), expected, strict=True)
 
 
 def test_a_file_without_its_preamble_is_read(tmp_path):
