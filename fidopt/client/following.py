@@ -38,7 +38,7 @@ def result_document(connection: Connection, view: SubmissionView, standing: Stan
     """The submission, which is also its line: `name`, `aggregates`, and `rank` with `rank_interval`, or `reason`."""
     document = view.model_dump(mode="json", exclude={"problem"}) | {"url": f"{connection.site}/submissions/{view.id}"}
     line = standing.line.model_dump(mode="json") if standing.line else {"reason": standing.reason}
-    return document | {key: line[key] for key in ("rank", "rank_interval", "reason") if key in line}
+    return document | {key: line[key] for key in ("rank", "rank_interval", "possible_ranks", "reason") if key in line}
 
 
 def _explained(cause: Cause | str) -> str:
@@ -58,10 +58,10 @@ def result_lines(view: SubmissionView, standing: Standing) -> Iterator[str]:
         yield f"  {case.id}: {case.detail or (case.cause and _explained(case.cause)) or ', '.join(numbers) or 'ok'}"
     yield from (f"Warning: {diagnosis}" for diagnosis in view.diagnoses)
     line = standing.line
-    if line and line.rank:
-        yield f"Rank {line.rank}" + (
-            " ({} to {} over resampled patients).".format(*line.rank_interval) if line.rank_interval else "."
-        )
+    if line and line.possible_ranks:
+        yield "Rank {} (the paired tests allow {} to {}).".format(line.rank, *line.possible_ranks)
+    elif line and line.rank:
+        yield f"Rank {line.rank}."
     elif view.state == "scored":
         yield (
             f"Not ranked: {(line.reason if line else standing.reason) or 'the board does not hold it'}".rstrip(".")
