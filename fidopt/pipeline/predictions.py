@@ -174,7 +174,10 @@ def pair_predictions(
     problems += [f"{name}.nii.gz is missing." for name in missing]
     if problems:
         kind = MissingCases if len(problems) == len(missing) < len(case_ids) else Refusal
-        refusal = kind.listing(f"{where} must hold one <case>.nii.gz for each of the {len(case_ids)} cases:", problems)
+        # Beside a file that names no case, those that do show how it should be named.
+        paired = f" (it has {several([own[0] for own in found.values()], 3)})" if strangers and found else ""
+        wanted = f"one <case>.nii.gz for each of the {len(case_ids)} cases"
+        refusal = kind.listing(f"{where} must hold {wanted}{paired}:", problems)
         if isinstance(refusal, MissingCases):
             refusal.names = missing
         raise refusal
