@@ -69,7 +69,7 @@ def print_summary(result: "Result") -> None:
     rows, provenance = result.rows, result.rows.provenance
     print(f"{provenance.method} on {provenance.dataset}")
     print_table([("", key, *_summary(aggregate)) for key, aggregate in rows.aggregates.items()])
-    for line in diagnoses(rows.case):
+    for line in diagnoses(rows.case, rows.aggregates):
         print(printable(f"Warning: {line}"))
     if provenance.unranked_reason:
         print(f"Not ranked: {provenance.unranked_reason}.")
@@ -91,12 +91,16 @@ def print_references(dataset: "BuiltDataset") -> None:
     from fidopt.corpus.export import evaluation_of
     from fidopt.local.score import score_references
     from fidopt.pipeline.score import EvaluatorFailed
+    from fidopt.sandbox.base import SandboxFault
     from fidopt.tasks import metrics_of
 
     try:
         ids, found = score_references(dataset)
     except EvaluatorFailed as failure:
         raise Refusal(f"{dataset.name} was built, but cannot be scored: {failure}") from None
+    except SandboxFault as fault:
+        report(f"Warning: {dataset.name} was built, but this machine could not try scoring it: {fault}")
+        return
     rows: list[tuple[str, ...]] = [("", "", "Perfect", "Do nothing")]
     ties = []
     for metric in metrics_of(evaluation_of(dataset, ids)):

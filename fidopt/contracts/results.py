@@ -69,4 +69,6 @@ class SubmissionView(BaseModel):
     @property
     def diagnoses(self) -> list[str]:
         """What seems wrong with the outputs. It comes from `cases`, so hidden cases tell a participant nothing."""
-        return list(diagnoses({case.id: case.scores for case in self.cases or ()}, simulated=self.simulated))
+        return list(
+            diagnoses({case.id: case.scores for case in self.cases or ()}, self.aggregates, simulated=self.simulated)
+        )

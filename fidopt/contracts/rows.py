@@ -67,7 +67,9 @@ class Rows(Contract):
         return {"case": self.case, "aggregates": self.aggregates, **(self.model_extra or {})}
 
 
-def diagnoses(cases: Mapping[str, Mapping[str, Any]], *, simulated: bool = False) -> Iterator[str]:
+def diagnoses(
+    cases: Mapping[str, Mapping[str, Any]], aggregates: Mapping[str, Any] | None = None, *, simulated: bool = False
+) -> Iterator[str]:
     """What our evaluator found wrong with the outputs: one line for each kind of mistake, the commonest first.
 
     Any method has bad cases, so one that nothing explains is mentioned only if most real cases are like it.
@@ -80,3 +82,9 @@ def diagnoses(cases: Mapping[str, Mapping[str, Any]], *, simulated: bool = False
         if kind != "unknown" or (2 * len(affected) > len(cases) and not simulated):
             message = cases[affected[0]]["diagnosis"]["message"]
             yield f"In {len(affected)} of {len(cases)} cases, such as {affected[0]}: {message}"
+    auroc = (aggregates or {}).get("auroc", {}).get("value")
+    if cases and not simulated and isinstance(auroc, float) and auroc < 0.5:
+        yield (
+            f"Its AUROC is {auroc:.2f}, which is worse than guessing. Check that the classes are not exchanged, and "
+            "that a higher value means a likelier positive."
+        )

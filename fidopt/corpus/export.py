@@ -63,7 +63,8 @@ def evaluation_of(dataset: BuiltDataset, only: Sequence[str] | None = None) -> E
     labels, names = truth.labels, Structures()
     if task_of(descriptor.task).writes_terminology:
         found = sorted({label for case in dataset.cases for label in case.images["labels"].labels})
-        labels = labels or {label: str(label) for label in sorted({*found, *chain(*truth.regions.values())})}
+        unnamed = {*(() if labels else found), *chain(*truth.regions.values())} - labels.keys()
+        labels = labels | {label: str(label) for label in sorted(unnamed)}
         labels = {label: name for label, name in labels.items() if label not in truth.ignore_labels}
         names = _bearing_on(load_structures(), [*labels.values(), *truth.regions])
     shared = ("task", "modalities", "dimension", "unit", "registration", "large")

@@ -90,6 +90,11 @@ def test_a_bad_case_that_nothing_explains_is_mentioned_only_when_most_real_cases
     assert not list(diagnoses({"a": odd}, simulated=True))
 
 
+@pytest.mark.parametrize(("auroc", "count"), [(0.2, 1), (0.5, 0), (0.9, 0)])
+def test_an_auroc_below_chance_suggests_exchanged_classes(auroc, count):
+    assert ["exchanged" in line for line in diagnoses({"a": {}}, {"auroc": {"value": auroc}})] == [True] * count
+
+
 @pytest.mark.parametrize("padding", [-1000, -2048, -3024])
 def test_a_padded_ct_without_a_mask_is_scored_in_its_body(trial, padding):
     radius = np.linalg.norm(np.indices(GRID.shape)[1:] - np.reshape([11.5, 13.5], (2, 1, 1, 1)), axis=0)

@@ -155,5 +155,5 @@ def test_real_kidneys_score_as_the_programs_of_kits_and_brats_do(real_data, work
     assert found == pytest.approx([0.929291, 1.118229], abs=1e-5)
     board = local_board("kits").board
     tumour = {line.name: line.aggregates["structures.tumour.dice"]["mean"] for line in board.ranked}
-    assert tumour == pytest.approx({"rater2": 0.952004, "rater3": 0.951297}, abs=1e-6)
+    assert tumour == pytest.approx({"rater2": 0.9520, "rater3": 0.9513})
     assert board.facts["Lesion rule"].startswith("brats-2023-glioma: 26 neighbours")
