@@ -28,7 +28,7 @@ def _stay_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
-def _csv(rows: Iterable[Sequence[Any]]) -> str:
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_stay_text(cell) for cell in row] for row in rows)
     return text.getvalue()
@@ -44,7 +44,7 @@ def board_csv(board: Board) -> str:
         return [*values, *(getattr(line, name) for name in plain), time, *(cell(line) for cell in further.values())]
 
     further: dict[str, Callable[[Line], Any]] = {}
-    if board.shows_possible_ranks:
+    if board.range_key == "possible_ranks":
         further["possible_rank_low"] = lambda line: line.possible_ranks and line.possible_ranks[0]
         further["possible_rank_high"] = lambda line: line.possible_ranks and line.possible_ranks[1]
     if board.rank_score_title:
@@ -54,14 +54,14 @@ def board_csv(board: Board) -> str:
     plain = ("failed_cases", "seconds", "peak_memory_mb", "machine", "kind", "licence", "reason", "id")
     metrics = [column.key + end for column in board.columns for end in ("", "_std", "_low", "_high")]
     header = ["rank", "rank_low", "rank_high", "name", "team", *metrics, *plain, "time", *further]
-    return _csv([header, *map(row, (*board.ranked, *board.unranked))])
+    return as_csv([header, *map(row, (*board.ranked, *board.unranked))])
 
 
 def cases_csv(entries: Iterable[Entry], scoring: Scoring) -> Iterator[str]:
     """Tidy: a row for each entry, case, structure and metric. It comes in pieces, an entry at a time."""
-    yield _csv([("name", "team", "id", *Observation._fields)])
+    yield as_csv([("name", "team", "id", *Observation._fields)])
     for entry in entries:
-        yield _csv((entry.name, entry.team, entry.id, *seen) for seen in observations(entry.metrics, scoring))
+        yield as_csv((entry.name, entry.team, entry.id, *seen) for seen in observations(entry.metrics, scoring))
 
 
 def structures_csv(entries: Iterable[Entry]) -> str:
@@ -72,7 +72,7 @@ def structures_csv(entries: Iterable[Entry]) -> str:
             for structure, scores in structures_of(row).items():
                 numbers = ((key, value) for key, value in scores.items() if finite(value) is not None)
                 rows += [(entry.name, case, row.get("patient"), structure, *each) for each in numbers]
-    return _csv(rows)
+    return as_csv(rows)
 
 
 def groups_csv(board: Board) -> str:
@@ -82,7 +82,7 @@ def groups_csv(board: Board) -> str:
         for group in board.groups:
             where = (line.name, line.team, line.id, group.column, group.value, group.patients)
             rows += [(*where, *score) for score in line.groups.get(group.column, {}).get(group.value, {}).items()]
-    return _csv(rows)
+    return as_csv(rows)
 
 
 def pairs_csv(analysis: Analysis) -> str:
@@ -94,10 +94,10 @@ def pairs_csv(analysis: Analysis) -> str:
             p, adjusted = (float(values[column, first, second]) for values in (tests.p_values, tests.adjusted))
             one, other = lines[first], lines[second]
             rows.append((tests.keys[column], one.name, other.name, p, adjusted, adjusted <= LEVEL, one.id, other.id))
-    return _csv(rows)
+    return as_csv(rows)
 
 
-def _latex(text: str) -> str:
+def as_latex(text: str) -> str:
     # The braces keep a leading * from being read as part of the line break before it.
     escaped = " ".join(text.split()).translate(_LATEX)
     return f"{{}}{escaped}" if escaped.startswith("*") else escaped
@@ -121,20 +121,20 @@ def board_latex(board: Board) -> str:
     """The ranked columns, as a table for the booktabs package."""
 
     def row(line: Line) -> str:
-        ranks = wording.shown_ranks(line, board)
+        ranks = getattr(line, range_key)
         rank = f"{line.rank} ({wording.span(ranks)})" if ranks else str(line.rank or "–")
         failed = "--" if line.failed_cases is None else str(line.failed_cases)
         values = [_latex_value(line, column) for column in columns]
-        return " & ".join([_latex(rank), _latex(line.name), *values, failed]) + r" \\"
+        return " & ".join([as_latex(rank), as_latex(line.name), *values, failed]) + r" \\"
 
-    columns = [column for column in board.columns if column.ranked]
+    columns, range_key = [column for column in board.columns if column.ranked], board.range_key
     arrows = {"desc": r"$\uparrow$", "asc": r"$\downarrow$"}
-    titles = [f"{_latex(wording.titled(column))} {arrows[column.order]}" for column in columns]
+    titles = [f"{as_latex(wording.titled(column))} {arrows[column.order]}" for column in columns]
     caption = " ".join([f"{board.title}.", board.rule, *board.notes, *board.verdict])
     lines = [
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{_latex(caption)}}}",
+        rf"\caption{{{as_latex(caption)}}}",
         rf"\begin{{tabular}}{{ll{'r' * (len(columns) + 1)}}}",
         r"\toprule",
         " & ".join(["Rank (range)", "Method", *titles, "Failed"]) + r" \\",

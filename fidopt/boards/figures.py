@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from fidopt.boards.plots import SERIES_COLOURS, Plot
 
@@ -101,11 +102,11 @@ def _set_axes(axes: Axes, layout: dict[str, Any]) -> None:
         (axes.xaxis, axes.set_xlim, layout["xaxis"]),
         (axes.yaxis, axes.set_ylim, layout["yaxis"]),
     ):
-        axis.set_label_text(html.unescape(settings.get("title", {}).get("text", "")))
+        axis.set_label_text(html.unescape(settings.get("title", {}).get("text", "").replace("<br>", "\n")))
         if "tickvals" in settings:
             axis.set_ticks(settings["tickvals"], list(map(html.unescape, settings["ticktext"])))
         elif "dtick" in settings:
-            axis.get_major_locator().set_params(integer=True)
+            axis.set_major_locator(MaxNLocator(integer=True))
         if "range" in settings:
             limit(*settings["range"])
         if settings.get("showgrid", True):

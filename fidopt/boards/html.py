@@ -109,7 +109,7 @@ class BoardPages:
         self._order = functools.cache(functools.partial(Order, board))
         self._shared = {
             "board": board,
-            "range_key": "possible_ranks" if board.shows_possible_ranks else "rank_interval",
+            "range_key": board.range_key,
             "uploaded": sum(line.kind == "predictions" for line in board.ranked),
             "counts_failures": any(line.failed_cases is not None for line in lines),
             "timed": any(line.seconds is not None for line in lines),

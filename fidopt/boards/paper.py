@@ -10,8 +10,7 @@ from markupsafe import Markup
 from fidopt.boards import plots, wording
 from fidopt.boards.board import Analysis, analyse, contenders_of
 from fidopt.boards.bootstrap import SAMPLES
-from fidopt.boards.exports import _csv as as_csv
-from fidopt.boards.exports import _latex as as_latex
+from fidopt.boards.exports import as_csv, as_latex
 from fidopt.boards.insights import differences
 from fidopt.boards.measuring import case_rows, structures_of
 from fidopt.contracts.boards import Board, Entry, Heading, Line

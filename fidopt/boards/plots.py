@@ -151,7 +151,12 @@ def _box(entry: Entry, column: Column, position: float, width: float, series: in
         return None
     box = {"type": "box", "orientation": "h", "boxpoints": "all", "pointpos": 0, "jitter": 0.6, "width": width}
     marker = {"color": SERIES_COLOURS[series], "symbol": _SYMBOLS[series], "size": 5, "opacity": 0.7}
-    look = {"marker": marker, "line": {"color": _MUTED, "width": 1}, "fillcolor": "var(--sunken)", "hoveron": "points"}
+    look = {
+        "marker": marker,
+        "line": {"color": marker["color"], "width": 1},
+        "fillcolor": "var(--sunken)",
+        "hoveron": "points",
+    }
     return _points([(value, position, f"{case}: {value:.4g}") for case, value in values.items()]) | box | look
 
 
@@ -207,17 +212,17 @@ def paired_differences(analysis: Analysis) -> list[Plot]:
         if not (own := [each for each in found if each.column == column]):
             continue
         ends = [(end, row) for row, each in enumerate(own) for end in (*(each.interval or ()), None)]
-        line = {"mode": "lines", "hoverinfo": "skip"}
+        line: dict[str, Any] = {"mode": "lines", "hoverinfo": "skip"}
         bars = {"x": [end for end, _ in ends], "y": [row for _, row in ends], "line": {"color": _ACCENT, "width": 2}}
         zero = {"x": [0, 0], "y": [-1, len(own)], "line": {"color": _MUTED, "width": 1, "dash": "dot"}}
         tips = [
             (each.value, row, f"{each.value:.4g}, corrected p = {each.p_value:.2g}") for row, each in enumerate(own)
         ]
         leader = names[own[0].first]
-        axis = _axis(f"{wording.titled(column)}: {html.unescape(_label(leader))} minus the other")
-        layout = _rows([names[each.second] for each in own]) | {"xaxis": axis, "height": max(170, 80 + 28 * len(own))}
+        axis = {"title": {"text": f"{_text(wording.titled(column))}:<br>{_label(leader)} minus the other"}}
+        layout = _rows([names[each.second] for each in own]) | {"xaxis": axis, "height": max(190, 100 + 28 * len(own))}
         caption = f"{leader} against each other entry, with the 95 % bootstrap interval of the paired difference."
-        traces = [zero | line, bars | line, _points(tips, marker={"size": 8, "color": _ACCENT})]
+        traces: list[dict[str, Any]] = [zero | line, bars | line, _points(tips, marker={"size": 8, "color": _ACCENT})]
         plots.append(Plot(f"Paired differences in {column.title}", caption, traces, layout))
     return plots
 

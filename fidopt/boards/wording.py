@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from fidopt.contracts.boards import Board, Comparison, Credit, Heading, Line, Subgroup
+from fidopt.contracts.boards import Comparison, Credit, Heading, Line, Subgroup
 from fidopt.contracts.scoring import Column, Scheme
 
 PUBLIC_GROUP_DECIMALS = 2
@@ -24,10 +24,6 @@ def titled(column: Heading | Column) -> str:
 def arrow(column: Heading | Column) -> str:
     """Points the better way."""
     return "↑" if column.order == "desc" else "↓"
-
-
-def shown_ranks(line: Line, board: Board) -> tuple[int, int] | None:
-    return line.possible_ranks if board.shows_possible_ranks else line.rank_interval
 
 
 def span(ranks: tuple[int, int] | None) -> str:

@@ -112,9 +112,10 @@ def print_board(board: "Board") -> None:
             wording.duration(line.seconds),
             wording.memory(line.peak_memory_mb),
         ]
-        ranks = wording.span(wording.shown_ranks(line, board))
+        ranks = wording.span(getattr(line, range_key))
         return [str(line.rank or "–"), ranks, name, line.team, joined, *means, worst, *costs]
 
+    range_key = board.range_key
     titles = [f"{wording.titled(column)} {wording.arrow(column)}" for column in board.columns]
     rows = [
         ["Rank", "Range", "Entry", "Team", board.rank_score_title, *titles, "Worst group", "Failed", "Time", "Memory"]

@@ -151,9 +151,9 @@ class Board(_Published):
     """Set when the board is that of one subgroup."""
 
     @property
-    def shows_possible_ranks(self) -> bool:
-        """A board without paired tests, or one stored by fidopt 0.1, shows `rank_interval` instead."""
-        return any(line.possible_ranks for line in self.ranked)
+    def range_key(self) -> Literal["possible_ranks", "rank_interval"]:
+        """The range shown beside a rank. A board without tests, or stored by fidopt 0.1, has only the second."""
+        return "possible_ranks" if any(line.possible_ranks for line in self.ranked) else "rank_interval"
 
     @model_serializer(mode="wrap")
     def _leave_out_unset(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # noqa: ANN202
