@@ -182,7 +182,7 @@ def _equal_classifiers(trials: int) -> Iterator[tuple]:
 
 def _other_statistics(trials: int) -> Iterator[tuple]:
     yield "Statistic", "2 entries", "20 entries"
-    for key in ("ap", "balanced_accuracy", "brier", "ece"):
+    for key in ("ap", "balanced_accuracy", "brier"):
         pair, twenty = (Classifiers((0.8,) * entries, 50, 15, key) for entries in (2, 20))
         rates = simulate_classifiers(pair, 2 * trials), simulate_classifiers(twenty, trials // 5)
         yield f"`{key}`", *(each.told_apart for each in rates)
