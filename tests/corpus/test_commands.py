@@ -31,7 +31,10 @@ def test_the_walk_through(workspace, real_data):
 def test_a_folder_is_built_by_its_path_then_converted_and_verified(workspace):
     folder = write_dataset(workspace / "import" / "ours", "synthesis", cases=1, development=1)
     built = fidopt("build", folder, "--dev", "--nifti")
-    assert built.stdout == f"ours: 1 development cases in {workspace / 'dev' / 'ours'}\n"
+    assert built.stdout.splitlines()[:2] == [
+        f"ours: 1 development cases in {workspace / 'dev' / 'ours'}",
+        "Scores of a perfect and a do-nothing output on dev_00:",
+    ]
     assert "[1/1] dev_00" in built.stderr
     assert fidopt("convert", "ours", "--dev", "--record").stdout == "ours: 3 files converted\n"
     (workspace / "dev/ours/dev_00/truth/target.ome.zarr/0/c/0/0/0").unlink()
