@@ -21,6 +21,7 @@ def first(site, query):
 
 
 def test_work_that_has_no_workflow_or_was_interrupted_is_done_at_the_next_start(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for name in ("FIDOPT_DATA", "FIDOPT_DEV"):
         monkeypatch.setenv(name, str(tmp_path / name))
     build_simulated("segmentation", "Spleens", spdx="CC0-1.0")
