@@ -162,12 +162,16 @@ def _from_folder(truth: Path, hints: Hints, scratch: Path) -> _Found:
         truth = max(parts, key=lambda part: len(names & set(_by_case(part))))
         notes.append(f"The ground truth is in {truth}.")
     beside = truth.resolve().parent / truth.resolve().name.replace("labelsT", "imagesT")
-    if images is None and beside != truth.resolve() and beside.is_dir():
-        images = beside
     paths = _by_case(truth)
+    if images is None and beside != truth.resolve() and beside.is_dir():
+        with suppress(Refusal):  # They only serve the pictures.
+            images = beside if _paired(beside, list(paths), "") else None
     if not paths:
         raise Refusal(f"{truth} holds no image. It needs one file or one folder for each case.")
     if all(map(_is_plain_folder, paths.values())) and (found := _drafted(truth, hints, scratch)):
+        labels = {case: own["labels"] for case, own in found.files.items() if "labels" in own}
+        if labels and not found.truth and task_of(found.keys["task"]).writes_terminology:
+            _name_labels(found, labels, truth, hints)
         return found
     paths = {case: _labels_in(path) if _is_plain_folder(path) else path for case, path in paths.items()}
     found = _Found({case: {} for case in paths}, notes=notes)
@@ -225,12 +229,12 @@ def _drafted(truth: Path, hints: Hints, scratch: Path) -> _Found | None:
         ids = find_case_ids(descriptor, truth)
         files = {case: {role: find_file(truth, pattern, case) for role, pattern in patterns.items()} for case in ids}
         keys = {key: data[key] for key in ("task", "modalities", "dimension", "unit") if key in data}
+        if isinstance(descriptor.layout.get("image"), str):
+            keys["channels"] = descriptor.channels
         found = _Found(files, keys, truth=data.get("truth", {}))
         if all(name.startswith("label_") for name in found.truth.get("labels", {}).values()):
             found.truth.pop("labels", None)
         found.notes.append("Files: " + ", ".join(f"{role} is {pattern}" for role, pattern in patterns.items()) + ".")
-        if "labels" in patterns:
-            _name_labels(found, {case: own["labels"] for case, own in files.items()}, truth, hints)
         return found
     return None
 
@@ -241,6 +245,8 @@ def _look_at_truth(found: _Found, paths: Mapping[str, Path], truth: Path, hints:
     image = found.files[first].get("image")
     is_plain = path.is_file() and not path.name.casefold().endswith((".dcm", ".seg.nrrd"))
     dimension, (sample,) = drafts.read_any([image]) if image and not is_plain else _read_truth(path, is_plain)
+    if image and (count := drafts.read_any([image])[1][0].components) > 1 and dimension == 3:
+        found.keys["channels"] = [f"channel_{number}" for number in range(count)]
     if dimension == 2:
         found.keys |= {"dimension": 2, "unit": "px" if sample.no_spacing else "mm"}
         found.notes += ["The files give no pixel size, so distances are in pixels."] * bool(sample.no_spacing)

@@ -188,7 +188,7 @@ def _summary(dataset: BuiltDataset, cases: Cases) -> str:
     parts = [
         f"Task: {evaluation.task}, on {len(cases.ids)} cases" + f" of {patients} patients" * (patients < len(cases.ids))
     ]
-    if evaluation.classes[:2] == evaluation.classes != ():
+    if len(evaluation.classes) == 2:
         parts.append(f"The positive class is {evaluation.classes[1]}")
     if task_of(evaluation.task).writes_terminology:
         tolerances = " or ".join(f"{each:g}" for each in sorted(set(evaluation.tolerance.values())))

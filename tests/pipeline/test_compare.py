@@ -83,6 +83,17 @@ def test_nnunet_s_folders_give_names_and_folds_and_a_missing_case_takes_its_pena
     assert folds["case"]["c_3"]["structures"]["liver"]["dice"] == pytest.approx(dice(liver, np.roll(liver, 1, axis=2)))
 
 
+@pytest.mark.parametrize("imaged", [1, 2])
+def test_images_beside_the_labels_may_have_channels_or_be_incomplete(workspace, imaged):
+    for number in range(2):
+        image, labels, _ = phantom(number)
+        write(workspace / "task" / "labelsTr" / f"c{number}.nii.gz", labels)
+        write(workspace / "mine" / f"c{number}.nii.gz", labels)
+        if number < imaged:
+            write(workspace / "task" / "imagesTr" / f"c{number}.nii.gz", np.stack([image.read()] * 4, axis=-1))
+    assert overall(fidopt.compare("task", "mine"))["mine", "dice"] == 1
+
+
 def test_learn2reg_s_folder_and_fields_in_voxels(workspace):
     root, steps = workspace / "Lungs", np.divide(SHIFT, GRID.spacing)
     pairs = []
