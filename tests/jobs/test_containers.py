@@ -49,7 +49,7 @@ def test_each_failed_case_has_its_cause_and_its_penalty_and_the_rest_go_on(serve
     ]
     shown = view(team, submission.id)
     assert (shown["state"], shown["failures"]) == ("scored", dict.fromkeys(causes, 1))
-    assert shown["aggregates"]["tre"]["mean"] == pytest.approx(true_error((0, 0, 0)) * 5 / 6, abs=1e-4)
+    assert shown["aggregates"]["tre"]["mean"] == round(true_error((0, 0, 0)) * 5 / 6, 2)
 
 
 def test_a_container_that_fails_every_case_is_the_participants_fault_and_is_replayed_for_its_log(server, team):
