@@ -28,7 +28,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 # MONAI adds a word to the name of the image, which in nnU-Net's layout ends with the number of its channel.
-_ADDED_WORDS = re.compile(r"[_-](seg|segmentation|trans|pred|prediction|out|output)$", re.IGNORECASE)
+_ADDED_WORDS = re.compile(r"[_-](seg|segmentation|trans|pred|prediction|out|output|syn|det|dvf)$", re.IGNORECASE)
 # What ANTs, elastix and NiftyReg, or their users, add to a case's name.
 _TRANSFORM = re.compile(
     r"(.*?)[_.-]?(?:(?:\dGenericAffine|Composite|aff|affine|rigid|TransformParameters\.\d+)?\.(?:tfm|h5|mat|txt)"
@@ -204,18 +204,23 @@ def _groups(
         files = [path for path in belonging[case_id] if not (is_field and _BYPRODUCT.fullmatch(path.name))]
         if is_field:
             is_plain = files == belonging[case_id] and not any(_TRANSFORM.fullmatch(path.name) for path in files)
+            is_plain = is_plain and (len(files) > 1 or _is_output(files[0]))
             chosen = [] if is_plain else files
         else:
             deepest = max(len(path.parts) for path in files)
             masks = [path for path in files if len(path.parts) == deepest]
-            names = [_NAME.sub(r"\1", path.name) for path in masks]
-            is_map = any(_ADDED_WORDS.search(f"_{name}") or cases.case_of(name) for name in names)
+            is_map = any(_is_output(path) or cases.case_of(_NAME.sub(r"\1", path.name)) for path in masks)
             chosen = [] if is_map else masks
         # Results of several runs in several folders are left to be refused.
         if len({path.parent for path in chosen}) == 1:
             groups[case_id] = sorted(map(str, chosen))
     taken = {str(path) for case_id in groups for path in belonging[case_id]}
     return groups, [path for path in paths if path not in taken]
+
+
+def _is_output(path: PurePosixPath) -> bool:
+    """Whether it has a name such as SEG.nii.gz or image_pred.nii.gz."""
+    return bool(_ADDED_WORDS.search("_" + _NAME.sub(r"\1", path.name)))
 
 
 def _joined(paths: Sequence[str]) -> str:
@@ -231,7 +236,9 @@ def _candidates(paths: Sequence[str], cases: "_CaseNames", voxels: bool) -> list
             spellings = [stem] if bare == stem else [stem, bare, bare.removesuffix("_0000")]
             own = next(filter(None, (cases.case_of(each, learn2reg=False) for each in spellings)), None)
             learn2reg = None if own else cases.case_of(stem)
-            case_id = own or learn2reg or cases.case_of(path.parent.name, learn2reg=False)
+            # A case's folder may as well hold its input images, so only a file named as an output counts there.
+            by_folder = cases.case_of(path.parent.name, learn2reg=False) if _is_output(path) else None
+            case_id = own or learn2reg or by_folder
             files.append(_Candidate(str(path), stem, name[2].casefold(), case_id, bool(learn2reg)))
     # Pictures of the results, and nnU-Net's probabilities, count only where there is nothing better.
     ranks = dict.fromkeys(_PICTURES, 1) | ({} if voxels else {".npz": 2, ".npy": 2})

@@ -96,7 +96,7 @@ def test_folders_as_tools_leave_them(tmp_path, wanted, beside):
 @pytest.mark.parametrize(
     ("names", "said"),
     [
-        (["one/a/liver.nii.gz", "two/a/liver.nii.gz"], "one/a/liver.nii.gz and two/a/liver.nii.gz are one case"),
+        (["one/a/liver.nii.gz", "two/a/liver.nii.gz"], "two/a/liver.nii.gz names no case"),
         (["a.nii.gz", "a_seg.nii.gz"], "are one case"),
         (["a_0000.nii.gz"], "a_0000.nii.gz names no case"),
         (["a/a_seg.nii.gz", "x/x_seg.nii.gz"], "(?s)it has a/a_seg.nii.gz.*x/x_seg.nii.gz names no case"),
