@@ -42,7 +42,7 @@ def status_of(connection):
 
 def test_no_page_holds_two_connections(local):
     phase = local.phase()
-    organiser, held, most = local.person(organises=phase, admin=True), {}, {}
+    organiser, held, most = local.person(organises=phase), {}, {}
     local.end(organiser.submit(phase))
     waiting, seen = ["/", "/account", "/queue", "/manage", "/api/v1/submissions"], set()
 
