@@ -37,7 +37,7 @@ The anatomy is real: it is that of the MNI152 2009 brain templates of the McConn
 between the cases is simulated, with seeded warps, bias fields and noise. The scores show how fidopt works; they say
 nothing of how a method does on patients.
 
-To get a line of your own, make a token on your account page, set `FIDOPT_TOKEN` and `FIDOPT_URL`, and run:
+To add an entry of your own, make a token on your account page, set `FIDOPT_TOKEN` and `FIDOPT_URL`, and run:
 
     fidopt new my-algorithm --task registration
     docker build --tag my-algorithm my-algorithm

@@ -75,7 +75,7 @@ def test_an_organiser_uploads_an_evaluator_and_opens_a_phase_that_exports(server
         fidopt("submit", "guess", "volumes/final", "--predictions", table, "--json", env=server.team).stdout
     )
     assert sent["aggregates"]["error"] == {"mean": 2, "std": pytest.approx((14 / 3) ** 0.5, abs=1e-4)}
-    page.get_by_role("link", name="Leaderboard", exact=True).click()
+    page.get_by_role("link", name="Public page", exact=True).click()
     expect(page.get_by_role("row", name="guess").first).to_contain_text("0.6667")
     table.write_text("case,volume\n1,11\n")
     message = refused("submit", "short", "volumes/final", "--predictions", table, env=server.team)

@@ -1,16 +1,20 @@
 import re
-from datetime import timedelta
+from contextlib import closing
+from datetime import datetime, timedelta
 
 import pytest
-from sqlalchemy import select, update
+from alembic import command
+from sqlalchemy import MetaData, select, update
 
 from fidopt.client.connection import Connection
 from fidopt.contracts.errors import Refusal
 from fidopt_server.accounts.accounts import ensure_first_admin
 from fidopt_server.commands.admin import add_user, reset_link
 from fidopt_server.database.base import now
-from fidopt_server.database.tables import Account, Token
-from fidopt_server.settings import load_settings
+from fidopt_server.database.schema import alembic_config
+from fidopt_server.database.tables import Account, Membership, Token
+from fidopt_server.settings import ServerSettings, load_settings
+from fidopt_server.site import Site, open_site
 from fidopt_server.web import rates
 from fidopt_server.web.access import SESSION_COOKIE
 from fidopt_server.web.accounts.sign_in import local_path
@@ -256,3 +260,31 @@ def test_a_public_address_is_a_scheme_and_a_host(monkeypatch, typed):
     monkeypatch.setenv("FIDOPT_PUBLIC_URL", typed)
     with pytest.raises(Refusal, match=r"FIDOPT_PUBLIC_URL: .*with no path"):
         load_settings()
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_a_membership_of_the_first_schema_counts_as_consent_only_with_evidence(request, tmp_path, database):
+    url = request.getfixturevalue("postgres").new_database() if database == "postgresql" else None
+    old = Site(settings := ServerSettings(server=tmp_path, database_url=url))
+    with old.engine.begin() as connection:
+        command.upgrade(alembic_config(connection), "0001")
+        (schema := MetaData()).reflect(connection)
+
+        def insert(table, **values):
+            blank = {str: "", int: 0, bool: False, datetime: now()}
+            required = [column for column in schema.tables[table].columns if not column.nullable]
+            filled = {column.name: blank.get(column.type.python_type, {}) for column in required}
+            connection.execute(schema.tables[table].insert().values(filled | values))
+
+        insert("challenges", id=1)
+        insert("phases", id=1, challenge_id=1)
+        insert("teams", id=1, challenge_id=1)
+        people = {"added": {}, "applied": {"role": "applicant"}, "in a team": {"team_id": 1}, "submitted": {}}
+        for number, (name, membership) in enumerate(people.items(), 1):
+            insert("accounts", id=number, name=name, folded_name=name)
+            insert("memberships", challenge_id=1, account_id=number, **{"role": "participant"} | membership)
+        insert("submissions", phase_id=1, account_id=4)
+    old.close()
+
+    with closing(open_site(settings)) as site, site.reading() as session:
+        assert session.scalars(select(Account.name).join(Membership).where(Membership.unconfirmed)).all() == ["added"]

@@ -13,7 +13,7 @@ from fidopt.contracts.submissions import SubmissionDetails
 from fidopt_server.boards.building import refresh_board
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import CaseRun, Chunk, Edition, Fault, Membership, Submission, Team, Upload
-from fidopt_server.submissions.flow import Prepared
+from fidopt_server.submissions.flow import Prepared, queue_scoring
 from fidopt_server.submissions.rescoring import rescore
 from tests.participation.archives import write_archive
 from tests.participation.sites import answer, api_of, refusal
@@ -265,3 +265,19 @@ def test_an_evaluators_true_is_no_score(local, best):
     sent = answer(person.submit(best))["id"]
     score_with(local.site, sent, {"aggregates": {"tre": {"mean": True}}})
     assert ranked(local, best) == [] and not view(person, sent)["aggregates"]
+
+
+def test_a_rescoring_that_the_first_release_queued_is_held_to_the_quota_when_it_ends(local):
+    person, phase = local.person(), local.phase(submission={"limit": 1})
+    failed = []
+    for _ in range(3):
+        failed.append(answer(person.submit(phase))["id"])
+        run_to_scoring(local.site, failed[-1])
+        end_job(local.site, failed[-1], fault=Fault.ORGANISER)
+    answer(local.person(organises=phase).http.post(f"{api_of(phase)}/grants", json={"account": person.account.name}))
+    for each in failed:
+        with local.site.writing() as session:
+            queue_scoring(session, session.get_one(Submission, each), session.get_one(Edition, phase.edition_id))
+        end_job(local.site, each, metrics_of(tre=[1] * 3))
+    assert [view(person, each)["state"] for each in failed] == ["scored", "scored", "failed"]
+    assert person.left(phase)[0] == 0

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session, aliased
 
 from fidopt.contracts.errors import Refusal
@@ -156,7 +156,7 @@ def leave_team(session: Session, account: Account, challenge: Challenge) -> None
 def _enter(session: Session, membership: Membership, team: Team) -> None:
     with merging_quotas(session, membership, team):
         membership.team_id = team.id
-    _rank_again(session, team.challenge_id)
+    _rank_again(session, membership, team)
 
 
 def _leave(session: Session, membership: Membership) -> Team:
@@ -164,12 +164,14 @@ def _leave(session: Session, membership: Membership) -> Team:
     team = session.get_one(Team, membership.team_id)
     share_charges(session, membership)
     membership.team_id, team.invitation = None, new_id()
-    _rank_again(session, team.challenge_id)
+    _rank_again(session, membership, team)
     return team
 
 
-def _rank_again(session: Session, challenge_id: int) -> None:
-    for phase_id in session.scalars(select(Phase.id).filter_by(challenge_id=challenge_id).order_by(Phase.id)).all():
+def _rank_again(session: Session, membership: Membership, team: Team) -> None:
+    theirs = or_(Submission.account_id == membership.account_id, Submission.team_id == team.id)
+    entered = select(Phase.id).join(Submission).where(Phase.challenge_id == team.challenge_id, theirs)
+    for phase_id in session.scalars(entered.distinct().order_by(Phase.id)).all():
         mark_board_stale(session, phase_id)
 
 

@@ -46,6 +46,7 @@ def lock_quotas(session: Session, challenge_id: int) -> None:
     To avoid deadlocks, lock an account or a submission before this, and uploads and phases after it. On SQLite the
     one writer's lock already does the same.
     """
+    session.flush()  # Callers reload rows once they hold the lock, which would drop changes that were not yet written.
     if session.get_bind().dialect.name == "postgresql":
         session.execute(select(func.pg_advisory_xact_lock(_LOCK_SPACE, challenge_id)))
 

@@ -63,7 +63,8 @@ def _why_no_rerun(session: Session, submission: Submission) -> str | None:
     if phase.withdrawn:
         return f"The phase {phase.slug} has been removed."
     needed = filter(None, (submission.upload_id, submission.model_upload_id))
-    has_outputs = phase.edition and can_rescore(session, submission, phase.edition)
+    # Predictions that go to an organiser's evaluator as they are have no cases, and their upload is their output.
+    has_outputs = submission.cases_total and phase.edition and can_rescore(session, submission, phase.edition)
     if not has_outputs and any(session.get_one(Upload, upload_id).deleted_at for upload_id in needed):
         return "Its upload has been deleted, so it cannot be run again."
     return None

@@ -69,10 +69,9 @@ class Links:
                 request, headers = Request(scope), MutableHeaders(scope=message)
                 if address := request.app.state.site.settings.public_address:
                     headers[SITE_HEADER] = address
-                # Starlette answers a trailing slash with a redirect to an absolute address.
-                if message["status"] == 307:
-                    path = headers.get("location", "").removeprefix(str(request.base_url))
-                    headers["location"] = "/" + path.lstrip("/")
+                # Starlette redirects an address with a trailing slash to an absolute one.
+                if (location := headers.get("location", "")).startswith(base := str(request.base_url)):
+                    headers["location"] = "/" + location.removeprefix(base).lstrip("/")
             await send(message)
 
         await self._app(scope, receive, send_with_links if scope["type"] == "http" else send)

@@ -41,7 +41,8 @@ from fidopt_server.database.tables import (
     Result,
     Submission,
 )
-from fidopt_server.submissions.flow import Prepared, Verdicts, runs_of, submission_of
+from fidopt_server.submissions.flow import Prepared, Verdicts
+from fidopt_server.submissions.status import runs_of, submission_of
 from fidopt_server.work.attempts import Attempt, JobFailed
 
 _BROKEN_TRUTH = 3
