@@ -85,11 +85,11 @@ def test_from_signing_up_to_a_containers_result(docker_server, images, page, tmp
     page.get_by_label("Or an image that you sent before").select_option(index=1)
     page.get_by_role("button", name="Submit for scoring").click()
     expect(page.get_by_text("Rank 1")).to_be_visible(timeout=PATIENCE_MS)
-    expect(page.locator(".figures")).to_contain_text(f"{true_error(shift):.4f}")
+    expect(page.locator(".figures")).to_contain_text(f"{true_error(shift):.2f}")
     assert "case_0" not in page.content()
     assert page.request.get(page.url.replace("/submissions", "/api/v1/submissions") + "/log?case=case_00").status == 403
 
-    page.get_by_role("link", name="the board").click()
+    page.get_by_role("link", name="the leaderboard").click()
     expect(page.get_by_role("row", name="<script>shifter").first).to_contain_text("team-a")
     page.goto(f"{server.url}/c/kidney/test/submit")
     expect(page.locator(".card", has_text="Quota of team-a").locator("dd")).to_have_text(["2", "19"])
