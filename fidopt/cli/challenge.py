@@ -54,7 +54,7 @@ def apply(
             _print_preview(previews[phase.slug], switched=switch)
     print(f"{connection.site}/c/{settings.slug}")
     if wrong := [phase.slug for phase in status.phases if phase.problems]:
-        raise Refusal(f"The settings are stored, and {', '.join(wrong)} must be mended as above. Then apply again.")
+        raise Refusal(f"The settings are stored, and {', '.join(wrong)} must be fixed as above. Then apply again.")
 
 
 @app.command()

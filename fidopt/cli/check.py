@@ -31,7 +31,7 @@ def check(
     threads: Threads = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as one JSON document.")] = False,
 ) -> None:
-    """Run a method or a container on a case whose answer is known, and say what is wrong and how to mend it."""
+    """Run a method or a container on a case whose answer is known, and say what is wrong and how to fix it."""
     from fidopt.local.check import CheckOptions
     from fidopt.tasks.base import Verdict
 

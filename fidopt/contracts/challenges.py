@@ -267,8 +267,8 @@ class PhaseSettings(Group):
                 "evaluator.resources.gpu": evaluator.resources.gpu,
                 "result_details": self.result_details,
             }
-            mend = 'is for your own evaluator. Give "evaluator.image" first, or remove it.'
-            yield from (f'"{key}" {mend}' for key, value in needing.items() if value)
+            fix = 'is for your own evaluator. Give "evaluator.image" first, or remove it.'
+            yield from (f'"{key}" {fix}' for key, value in needing.items() if value)
         if self.cases.dataset and evaluator.sample:
             yield 'A dataset gives its own trial submissions. Remove "evaluator.sample".'
         if self.baselines and not self.cases.dataset:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 
 class Refusal(Exception):
-    """Input that cannot be used. The message names the cause and the mend, and is safe to show."""
+    """Input that cannot be used. The message names the cause and the fix, and is safe to show."""
 
     @classmethod
     def listing(cls, summary: str, problems: Sequence[str]) -> "Refusal":
-        """Several problems at once, so that they can all be mended before the next try."""
+        """Several problems at once, so that they can all be fixed before the next try."""
         return cls("\n".join([summary, *(f"  - {problem}" for problem in problems)]))

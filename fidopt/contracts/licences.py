@@ -89,17 +89,17 @@ def _parse(spdx: str) -> Any:
 
     from fidopt.contracts.documents import suggest
 
-    mend = 'Write an SPDX expression such as "CC-BY-4.0", "LicenseRef-<terms>" for other terms, or "NOASSERTION".'
+    fix = 'Write an SPDX expression such as "CC-BY-4.0", "LicenseRef-<terms>" for other terms, or "NOASSERTION".'
     if len(spdx) > _LONGEST_EXPRESSION:
-        raise Refusal(f"A licence expression has at most {_LONGEST_EXPRESSION} characters. {mend}")
+        raise Refusal(f"A licence expression has at most {_LONGEST_EXPRESSION} characters. {fix}")
     try:
         expression = _licensing().parse(spdx, strict=True)
     except (ExpressionError, ParseError, IndexError, AssertionError):
         expression = None
     if expression is None:
-        raise Refusal(f'"{spdx}" is not a licence expression. {mend}')
+        raise Refusal(f'"{spdx}" is not a licence expression. {fix}')
     for key in _licensing().unknown_license_keys(expression):
         if " " in key or not (key.casefold().startswith("licenseref-") or _among(key, _UNSTATED)):
             known = (name for name in _licensing().known_symbols if not name.startswith("LicenseRef-"))
-            raise Refusal(f'"{key}" is not an SPDX identifier.{suggest(key.replace(" ", "-"), known)} {mend}')
+            raise Refusal(f'"{key}" is not an SPDX identifier.{suggest(key.replace(" ", "-"), known)} {fix}')
     return expression

@@ -301,7 +301,7 @@ def _build_cases(builder: CaseBuilder, root: Path, ids: list[str], progress: Pro
             for warning in (*content.warnings, *checks.unit_warnings(builder.descriptor, content)):
                 warnings.setdefault(warning, []).append(case_id)
     if problems:
-        raise Refusal.listing("Nothing in the corpus was changed. Mend these, and run the command again:", problems)
+        raise Refusal.listing("Nothing in the corpus was changed. Fix these, and run the command again:", problems)
     for warning, affected in warnings.items():
         progress(f"Warning: {warning}: {several(affected)}.")
     return tuple(cases)

@@ -283,7 +283,7 @@ def records_of(found: LocalBoard) -> list[dict[str, Any]]:
                 value = aggregate.get("mean", aggregate.get("value"))
                 records.append(blank | {"metric": key, "value": value, "low": low, "high": high})
         for case, row in case_rows(entry.metrics).items():
-            for structure, scores in {None: row, **structures_of(row)}.items():
+            for structure, scores in [(None, row), *structures_of(row).items()]:
                 place = blank | {"case": case, "patient": row["patient"], "structure": structure}
                 records += [place | {"metric": key, "value": scores[key]} for key in keys if key in scores]
     return records

@@ -153,5 +153,5 @@ def unpack_upload(upload: Path, folder: Path, most_bytes: int) -> None:
         if isinstance(error, OSError) and error.errno not in (None, *_IMPOSSIBLE_PATH):
             raise
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(":")
-        mend = "Make it with `tar --dereference --hard-dereference -czf FILE -C FOLDER .`."
-        raise Refusal(f"{upload.name} cannot be unpacked: {cause}. {mend}") from None
+        fix = "Make it with `tar --dereference --hard-dereference -czf FILE -C FOLDER .`."
+        raise Refusal(f"{upload.name} cannot be unpacked: {cause}. {fix}") from None

@@ -91,13 +91,13 @@ class Reading:
 
     @property
     def mistakes(self) -> list[tuple[Diagnosis, str]]:
-        """In the order in which to mend them."""
+        """In the order in which to fix them."""
         found: list[tuple[Diagnosis, str]] = []
         if self.order != tuple(sorted(self.order)):
             stored = ", ".join("xyz"[self.order.index(place)] for place in sorted(self.order))
             wanted = ", ".join("xyz"[: len(self.order)])
-            mend = f"Reorder them: u[..., {list(self.order)}]."
-            found.append(("axis-order", f"Its components are in the order {stored}, not {wanted}. {mend}"))
+            fix = f"Reorder them: u[..., {list(self.order)}]."
+            found.append(("axis-order", f"Its components are in the order {stored}, not {wanted}. {fix}"))
         if self.positions:
             found.append(("positions", _POSITIONS))
         if self.units != "lps":
@@ -173,14 +173,14 @@ def _best_fits(errors: dict[Reading, float], limit: float = TOLERANCE) -> list[R
 
 def _explain(fitting: list[Reading], seen: str) -> Verdict:
     mistakes = fitting[0].mistakes
-    lines = [mend for _, mend in mistakes]
+    lines = [fix for _, fix in mistakes]
     if len(lines) > 1:
         lines = [f"It combines {len(lines)} mistakes ({', '.join(name for name, _ in mistakes)}). In order:"]
-        lines += [f"{number}. {mend}" for number, (_, mend) in enumerate(mistakes, start=1)]
+        lines += [f"{number}. {fix}" for number, (_, fix) in enumerate(mistakes, start=1)]
     names = [name for name, _ in mistakes]
     for other in (reading.mistakes for reading in fitting[1:]):
         if len(other) == len(mistakes) and [name for name, _ in other] != names:
-            lines.append(" ".join(["On this grid, this would look the same:", *(mend for _, mend in other)]))
+            lines.append(" ".join(["On this grid, this would look the same:", *(fix for _, fix in other)]))
             break
     # Nothing else about a field of positions shows until they are subtracted.
     return Verdict("positions" if "positions" in names else names[0], (seen, *lines))

@@ -44,8 +44,8 @@ sitk.ProcessObject.SetGlobalWarningDisplay(False)
 name, options = split_settings(os.environ.get("FIDOPT_SETTINGS", ""))
 app, image, task = app_folder(name), sitk.ReadImage(sys.argv[1]), METHOD.get("task", "registration")
 if not (app / "app.json").is_file():
-    mend = "setup.sh could not download it. Delete this method's cached copy or image to try again."
-    sys.exit(f"There is no app in {app}. {mend if ':' in name else 'Put its app.json, Prediction.yml and code there.'}")
+    fix = "setup.sh could not download it. Delete this method's cached copy or image to try again."
+    sys.exit(f"There is no app in {app}. {fix if ':' in name else 'Put its app.json, Prediction.yml and code there.'}")
 
 if task == "registration":
     moving = sitk.Resample(sitk.ReadImage(sys.argv[2]), image, useNearestNeighborExtrapolator=True)

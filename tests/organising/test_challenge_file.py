@@ -73,7 +73,7 @@ def test_words_that_yaml_would_misread_keep_their_meaning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("phase", "field", "mend"),
+    ("phase", "field", "fix"),
     [
         ({"submission": {"limt": 3}}, "phases.0.submission", 'Did you mean "limit"?'),
         ({"submission": {"limit": -1}}, "phases.0.submission.limit", "greater than or equal to 0"),
@@ -96,10 +96,10 @@ def test_words_that_yaml_would_misread_keep_their_meaning(tmp_path):
         ({"scoring": {"score": DICE | {"path": "case.c01.dice"}}}, "scoring.score.path", "Name an aggregate"),
     ],
 )
-def test_a_wrong_setting_is_refused_with_the_field_and_the_mend(phase, field, mend):
+def test_a_wrong_setting_is_refused_with_the_field_and_the_fix(phase, field, fix):
     with pytest.raises(Refusal) as refused:
         parse_document(ChallengeSettings, challenge_of(phase), "challenge.yml")
-    assert field in str(refused.value) and mend in str(refused.value)
+    assert field in str(refused.value) and fix in str(refused.value)
 
 
 @pytest.mark.parametrize(

@@ -158,12 +158,12 @@ def test_an_arm_image_and_an_export_are_refused_before_they_are_sent(local, addr
     )
     form = page.locator("#container")
     form.get_by_label("Name on the leaderboard").fill("mine")
-    for archive, mend in [
+    for archive, fix in [
         (next(arm), "--platform linux/amd64"),
         (exported, "docker save --output"),
         (next(arm), "linux/arm64"),
     ]:
         form.locator("[type=file]").first.set_input_files(archive)
         form.get_by_role("button", name="Try it out").click()
-        expect(form.get_by_role("status")).to_contain_text(mend, timeout=PATIENCE_MS)
+        expect(form.get_by_role("status")).to_contain_text(fix, timeout=PATIENCE_MS)
     assert answer(person.http.get("/api/v1/uploads")) == []

@@ -73,8 +73,8 @@ def test_what_would_be_refused_is_refused_before_it_is_sent(local, connection, r
         (phase, tmp_path / "absent.tar.gz", "no file"),
         (local.phase(submission={"limit": 0}), good, "No scored submission is left"),
     ]
-    for target, archive, mend in attempts:
-        with pytest.raises(Refusal, match=mend):
+    for target, archive, fix in attempts:
+        with pytest.raises(Refusal, match=fix):
             send_submission(connection, container(target, archive))
     configure(max_upload_gb=1e-4)
     with pytest.raises(Refusal, match=r"limit of 0\.0001 GB"):

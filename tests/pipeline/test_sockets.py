@@ -16,7 +16,7 @@ def interface(*outputs):
 
 
 @pytest.mark.parametrize(
-    ("socket", "mend"),
+    ("socket", "fix"),
     [
         (IMAGE | {"slug": "Liver Mask"}, "liver-mask"),
         *((IMAGE | {"relative_path": path}, "no slash") for path in ("/images", "images/", "../truth", "a//b", "a\\b")),
@@ -28,8 +28,8 @@ def interface(*outputs):
         (IMAGE | {"optional": True}, "not optional"),
     ],
 )
-def test_a_wrong_socket_is_refused_with_its_mend(socket, mend):
-    with pytest.raises(Refusal, match=f"outputs.*{mend}"):
+def test_a_wrong_socket_is_refused_with_its_fix(socket, fix):
+    with pytest.raises(Refusal, match=f"outputs.*{fix}"):
         interface(socket)
 
 

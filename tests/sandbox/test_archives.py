@@ -123,7 +123,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("kind", REFUSED)
-def test_an_unusable_archive_is_refused_with_the_mend(unpack, tmp_path, kind):
+def test_an_unusable_archive_is_refused_with_the_fix(unpack, tmp_path, kind):
     content, message = REFUSED[kind]
     with pytest.raises(Refusal, match=message):
         unpack(content)
@@ -143,7 +143,7 @@ def test_a_bomb_is_refused_at_the_limit_in_little_memory(unpack, inside):
 
 
 def _mutate(content, chance):
-    """Changes a few bytes, and mostly mends the header's checksum, so that the change gets past it."""
+    """Changes a few bytes, and mostly fixes the header's checksum, so that the change gets past it."""
     damaged = bytearray(content)
     for _ in range(chance.randint(1, 4)):
         at = chance.choice([at for at in chance.sample(range(len(content)), 200) if content[at]] or [0])

@@ -127,8 +127,8 @@ def present_datasets(session: Session) -> list[str]:
 def find_dataset(session: Session, name: str) -> KnownDataset:
     """For admins alone: the refusal may name a private dataset."""
     if name not in (present := present_datasets(session)):
-        mend = "Run `fidopt build` with the server's FIDOPT_DATA."
-        raise NotFound(f'The server has no built dataset "{name}".{suggest(name, present)} {mend}')
+        fix = "Run `fidopt build` with the server's FIDOPT_DATA."
+        raise NotFound(f'The server has no built dataset "{name}".{suggest(name, present)} {fix}')
     return session.get_one(KnownDataset, name)
 
 

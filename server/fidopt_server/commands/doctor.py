@@ -6,7 +6,7 @@ from fidopt_server.commands.worker import Gpus, gpu_ids
 
 
 def doctor(gpu: Gpus = None) -> None:
-    """Check the engine, the GPUs, the database, the storage and the corpus, and say how to mend what is wrong."""
+    """Check the engine, the GPUs, the database, the storage and the corpus, and say how to fix what is wrong."""
     from fidopt_server.doctor import examine
     from fidopt_server.settings import load_settings
 
