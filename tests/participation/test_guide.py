@@ -61,6 +61,13 @@ def test_the_served_client_installs_works_and_can_serve_itself(local, address, t
     assert set(zipfile.ZipFile(tmp_path / "again.zip").namelist()) == set(served.namelist())
 
 
+def test_the_client_still_installs_from_its_first_address(address, tmp_path):
+    wheel = f"{address}/client/fidopt-0.1.0-py3-none-any.whl"
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", tmp_path, wheel]
+    subprocess.run(pip, check=True)
+    assert (tmp_path / "fidopt" / "cohort.py").is_file()
+
+
 def test_the_client_describes_only_the_datasets_that_are_offered():
     offered, *others = sorted(path.parent.name for path in shipped("datasets").glob("*/dataset.json"))
     names = zipfile.ZipFile(BytesIO(downloads.client_wheel(frozenset([offered])))).namelist()

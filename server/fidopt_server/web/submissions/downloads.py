@@ -39,7 +39,7 @@ _FROM_OFFSET = re.compile(r"bytes=([0-9]{1,18})-")
 _VERSION = metadata.version("fidopt")
 WHEEL_NAME = f"fidopt-{_VERSION}-py3-none-any.whl"
 
-_INFO = f"fidopt-{_VERSION}.dist-info"
+_FIRST_VERSION = "0.1.0"
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: fidopt\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _DESCRIPTION_SUFFIXES = (".json", ".py", ".sha256")
 
@@ -70,12 +70,22 @@ def download_page(
 
 @router.get(f"/client/{WHEEL_NAME}", include_in_schema=False)
 def read_client(site: TheSite, _: Anyone) -> Response:
+    return _send_client(site, _VERSION)
+
+
+@router.get(f"/client/fidopt-{_FIRST_VERSION}-py3-none-any.whl", include_in_schema=False)
+def read_client_at_first_address(site: TheSite, _: Anyone) -> Response:
+    """Scripts install from here. They get today's client under the old number, since pip checks it against the name."""
+    return _send_client(site, _FIRST_VERSION)
+
+
+def _send_client(site: Site, version: str) -> Response:
     with site.reading() as session:
         editions = [phase.edition for phase in phases_of(session, find_challenge(session, BENCHMARK).id)]
         descriptors = {each.case_set.dataset: each.case_set.descriptor for each in editions if each and each.case_set}
     parents = {(descriptor.get("from") or {}).get("dataset") for descriptor in descriptors.values() if descriptor}
     datasets = frozenset(name for name in {*descriptors, *parents} if name)
-    return Response(client_wheel(datasets), media_type="application/zip")
+    return Response(client_wheel(datasets, version), media_type="application/zip")
 
 
 def send_bundle(
@@ -128,19 +138,19 @@ def _files(datasets: frozenset[str]) -> dict[str, Path]:
     return files
 
 
-@lru_cache(maxsize=1)
-def client_wheel(datasets: frozenset[str]) -> bytes:
+@lru_cache(maxsize=2)
+def client_wheel(datasets: frozenset[str], version: str = _VERSION) -> bytes:
     """With the descriptors of those datasets."""
-    files = _files(datasets)
-    contents = {name: path.read_bytes() for name, path in sorted(files.items())} | {f"{_INFO}/WHEEL": _WHEEL}
+    files, info = _files(datasets), f"fidopt-{version}.dist-info"
+    contents = {name: path.read_bytes() for name, path in sorted(files.items())} | {f"{info}/WHEEL": _WHEEL}
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := metadata.distribution("fidopt").read_text(name):
-            contents[f"{_INFO}/{name}"] = text.encode()
+            contents[f"{info}/{name}"] = text.replace(f"\nVersion: {_VERSION}\n", f"\nVersion: {version}\n", 1).encode()
     record = io.StringIO()
     for name, content in contents.items():
         digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
         csv.writer(record).writerow([name, f"sha256={digest}", len(content)])
-    contents[f"{_INFO}/RECORD"] = f"{record.getvalue()}{_INFO}/RECORD,,\r\n".encode()
+    contents[f"{info}/RECORD"] = f"{record.getvalue()}{info}/RECORD,,\r\n".encode()
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as wheel:
         for name, content in contents.items():
