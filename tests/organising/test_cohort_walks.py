@@ -153,7 +153,8 @@ def test_a_classification_challenge_which_keeps_its_classes_and_its_table_secret
     fetched = fetch_everything(participant, start)
     for address, content in fetched.items():
         assert MARKER.encode() not in content or MARKER in address, address
-        assert not re.search(rb'class\.json|true_class|"label"|True class', content), address
+        if not address.startswith("/assets/plotly"):  # The library has the word "label" in its code.
+            assert not re.search(rb'class\.json|true_class|"label"|True class', content), address
     assert b"benign, malignant" in fetched["/c/nodules/test/submit"]
     organiser = server.client(server.env["FIDOPT_TOKEN"])
     told = organiser.get(f"/api/v1/submissions/{entries['classifier']['id']}/log", params={"case": CASES[0]}).content
