@@ -14,7 +14,7 @@ demo: .venv/product
 test: lint
 	$(PYTEST) -m "not full" $(ARGS)
 
-## The tests that need no container, server or browser.
+## The fast tests of scoring, datasets and leaderboards.
 test-quick: .venv/tools
 	$(PYTEST) -m quick $(ARGS)
 

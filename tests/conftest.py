@@ -16,7 +16,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-QUICK = ("tests/boards/", "tests/corpus/", "tests/scoring/", "tests/test_contracts.py")
+QUICK = ("tests/boards/", "tests/corpus/", "tests/scoring/", "tests/test_")
+SLOW_FILES = ("tests/boards/test_local.py", "tests/boards/test_simulation.py", "tests/corpus/test_commands.py")
 SLOW_FIXTURES = {"engine", "browser", "postgres", "s3", "real_data"}
 
 
@@ -24,7 +25,7 @@ SLOW_FIXTURES = {"engine", "browser", "postgres", "s3", "real_data"}
 def pytest_collection_modifyitems(items):
     for item in items:
         needs_little = SLOW_FIXTURES.isdisjoint(item.fixturenames) and not item.get_closest_marker("full")
-        if item.nodeid.startswith(QUICK) and needs_little:
+        if item.nodeid.startswith(QUICK) and not item.nodeid.startswith(SLOW_FILES) and needs_little:
             item.add_marker(pytest.mark.quick)
 
 

@@ -153,12 +153,13 @@ def test_a_classification_challenge_which_keeps_its_classes_and_its_table_secret
     fetched = fetch_everything(participant, start)
     for address, content in fetched.items():
         assert MARKER.encode() not in content or MARKER in address, address
-        if not address.startswith("/assets/plotly"):  # The library has the word "label" in its code.
-            assert not re.search(rb'class\.json|true_class|"label"|True class', content), address
     assert b"benign, malignant" in fetched["/c/nodules/test/submit"]
     organiser = server.client(server.env["FIDOPT_TOKEN"])
     told = organiser.get(f"/api/v1/submissions/{entries['classifier']['id']}/log", params={"case": CASES[0]}).content
     assert b"/input/case.json" in told and MARKER.encode() not in told and b"class.json" not in told
+    # A case's true class is a number under "label". An API token's label is a text.
+    true_class = re.compile(rb'class\.json|true_class|("|&#34;)label("|&#34;): ?\d|True class')
+    assert [address for address, content in fetched.items() if true_class.search(content)] == []
 
 
 @pytest.mark.full
