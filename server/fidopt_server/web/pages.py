@@ -77,6 +77,11 @@ class Links:
         await self._app(scope, receive, send_with_links if scope["type"] == "http" else send)
 
 
+def is_for_archive(request: Request) -> bool:
+    """`fidopt challenge archive` asks for pages without the parts that need a server."""
+    return "archive" in request.query_params
+
+
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
     """It takes no connection to the database, since its caller may hold one."""
     viewer = getattr(request.state, "viewer", None)
@@ -86,6 +91,7 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
         "viewer": viewer,
         "organises": getattr(request.state, "organises", False),
         "csrf_token": csrf_token(request),
+        "archived": is_for_archive(request),
         "notices": [unquote(notice)] if notice else [],
     }
     response = HTMLResponse(templates.get_template(template).render(shared | context).encode(errors="replace"), status)
