@@ -1,13 +1,18 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from fidopt_server.boards.building import refresh_boards
+from fidopt_server.challenges.publishing import decide
 from fidopt_server.challenges.queries import find_phase
+from fidopt_server.database.tables import Phase
+from tests.participation.sites import LocalSite
 from tests.support.boards import add_result
 from tests.support.challenges import open_challenge
 from tests.support.datasets import build_simulated
 from tests.support.scores import metrics_of
-from tests.support.servers import start_server
+from tests.support.servers import Server, start_server
 
 SCRIPT, FORMULA = "<script>window.ran=1</script>", "=cmd()"
 PASSWORD = "a long password"
@@ -20,6 +25,39 @@ def simulated_results():
     for name, skill in SKILLS.items():
         dice, nsd = skill + random.normal(0, 0.02, (2, 30))
         yield name, metrics_of(dice=dice, nsd=nsd, hd95=20 * (1 - dice), assd=dice)
+
+
+@pytest.fixture(scope="package")
+def local(tmp_path_factory):
+    """The application in this process, with no chores. `local.phase()` makes a challenge on a hidden dataset."""
+    folder = tmp_path_factory.mktemp("local")
+    with closing(Server(folder)) as stopped:
+        with stopped.environment():
+            build_simulated("segmentation", "hidden", root=folder, spdx="LicenseRef-private")
+        yield BoardSite(stopped)
+
+
+class BoardSite(LocalSite):
+    def __init__(self, stopped):
+        super().__init__(stopped.site)
+        self._environment = stopped.environment
+
+    def challenge(self, *phases, **settings):
+        with self._environment():
+            return super().challenge(*({"cases": {"dataset": "hidden"}} | each for each in phases), **settings)
+
+    def enter(self, phase, account, name="entry", skill=0.8, **fields):
+        """A simulated result, which is ranked at once."""
+        dice, nsd = skill + np.random.default_rng(int(skill * 1000)).normal(0, 0.02, (2, 30))
+        with self.site.writing() as session:
+            metrics = metrics_of(dice=dice, nsd=nsd, hd95=20 * (1 - dice), assd=dice)
+            added = add_result(session, session.get_one(Phase, phase.id), name, metrics, account=account, **fields)
+        refresh_boards(self.site)
+        return added
+
+    def decide(self, phase, decision):
+        with self.site.writing() as session:
+            decide(session, None, phase, decision)
 
 
 @pytest.fixture(scope="package")

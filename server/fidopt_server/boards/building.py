@@ -21,6 +21,7 @@ from fidopt.contracts.scoring import Scoring
 from fidopt.tasks import task_of
 from fidopt_server.challenges.datasets import groups_of
 from fidopt_server.challenges.members import Owner, owners_of
+from fidopt_server.challenges.queries import lock_phase
 from fidopt_server.database.base import new_id
 from fidopt_server.database.tables import (
     Account,
@@ -174,8 +175,6 @@ def _measure(
 def _entry(row: Row[*tuple[Any, ...]], machine: str | None, owner: Owner | None, show: str) -> Entry:
     submission: Submission = row.Submission
     is_baseline, method = submission.purpose is Purpose.BASELINE, submission.method or {}
-    supplement = submission.supplementary_upload_id and f"/api/v1/submissions/{submission.id}/supplement"
-    links = {"Link": submission.supplementary_url, "File": supplement}
     return Entry(
         id=submission.id,
         name=submission.name,
@@ -188,9 +187,15 @@ def _entry(row: Row[*tuple[Any, ...]], machine: str | None, owner: Owner | None,
         licence=submission.licence or method.get("licence"),
         machine=machine,
         comment=submission.comment,
-        links={label: address for label, address in links.items() if address},
+        links=links_of(submission),
         unranked_reason=submission.unranked_reason,
     )
+
+
+def links_of(submission: Submission) -> dict[str, str]:
+    supplement = submission.supplementary_upload_id and f"/api/v1/submissions/{submission.id}/supplement"
+    links = {"Link": submission.supplementary_url, "File": supplement}
+    return {label: address for label, address in links.items() if address}
 
 
 def _facts(session: Session, phase: Phase, edition: Edition) -> dict[str, str]:
@@ -240,7 +245,9 @@ def refresh_board(site: Site, phase_id: int) -> None:
         with site.writing() as session:
             _store(session, fresh[start : start + _ROWS_AT_ONCE])
     with site.writing() as session:
-        session.merge(snapshot)
+        # A frozen board is made only once, so it must not be made from what has changed meanwhile, such as a name.
+        if phase.frozen_at is None or lock_phase(session, phase_id).board_revision == phase.board_revision:
+            session.merge(snapshot)
 
 
 def _store(session: Session, measured: list[MeasuredResult]) -> None:
@@ -248,14 +255,19 @@ def _store(session: Session, measured: list[MeasuredResult]) -> None:
     session.add_all(measured)
 
 
+def set_board(snapshot: Snapshot, board: Board) -> None:
+    podium = board.model_dump(mode="json", include={"title", "official", "columns", "cases", "verdict"})
+    snapshot.stamp, snapshot.entries = new_id(), len(board.ranked)
+    snapshot.podium = podium | {"ranked": [line.model_dump(mode="json") for line in board.ranked[:_PODIUM]]}
+    snapshot.board = board.model_dump_json().encode()
+
+
 def _fill(snapshot: Snapshot, phase: Phase, analysis: Analysis | None) -> None:
     board = analysis.board if analysis else Board(title=phase.settings.title)
     if analysis and shows_groups(phase):
         board = with_groups(analysis, public=True)
-    podium = board.model_dump(mode="json", include={"title", "official", "columns", "cases", "verdict"})
-    snapshot.stamp, snapshot.frozen_at, snapshot.entries = new_id(), phase.frozen_at, len(board.ranked)
-    snapshot.podium = podium | {"ranked": [line.model_dump(mode="json") for line in board.ranked[:_PODIUM]]}
-    snapshot.board = board.model_dump_json().encode()
+    set_board(snapshot, board)
+    snapshot.frozen_at = phase.frozen_at
     snapshot.owners = {each.entry.id: each.entry.owner for each in analysis.ranked} if analysis else {}
     snapshot.rank_draws = None
     if analysis and analysis.rank_draws is not None:
