@@ -20,6 +20,7 @@ from fidopt_server.database.tables import CaseSetVersion
 from fidopt_server.queue.workers import live_workers, why_none_of
 from fidopt_server.settings import ServerSettings
 from fidopt_server.site import Site
+from fidopt_server.work.mail import mail_server
 from fidopt_server.work.storage import list_suspects, read_for_damage
 
 
@@ -37,6 +38,7 @@ def examine(settings: ServerSettings, gpus: list[str]) -> Iterator[tuple[str, Fi
         ("database", _database),
         ("storage", _storage),
         ("corpus", _corpus),
+        *([("mail", _mail)] if settings.sends_mail else []),
     ]
     for part, check in checks:
         try:
@@ -111,6 +113,15 @@ def _require_stored_files(site: Site) -> None:
         return  # The database's own check reports it.
     if damaged := read_for_damage(site, case_sets | list_suspects(site)):
         raise Refusal.listing("Stored files are damaged. Run `fidopt admin check-files`:", list(damaged.values()))
+
+
+def _mail(settings: ServerSettings) -> Finding:
+    try:
+        with mail_server(settings) as connection:
+            connection.ehlo_or_helo_if_needed()
+    except OSError as error:
+        raise Refusal(f"Cannot use {settings.smtp_host}: {error}. Check the FIDOPT_SMTP_ settings.") from None
+    return Finding("ok", f"{settings.smtp_host} accepted a connection. No mail was sent.")
 
 
 def _corpus(settings: ServerSettings) -> Finding:

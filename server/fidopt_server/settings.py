@@ -1,6 +1,9 @@
 """The settings of a server or a worker. Each is read from the variable `FIDOPT_<NAME>`."""
 
+import re
+from email.utils import parseaddr
 from pathlib import Path
+from typing import Literal
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -63,6 +66,49 @@ class ServerSettings(BaseSettings):
     """Whether the command line may sign in with a Hugging Face token."""
     hf_endpoint: str = "https://huggingface.co"
 
+    smtp_host: str | None = None
+    """Without it, the site sends no mail."""
+    smtp_port: int | None = Field(default=None, gt=0, lt=65536)
+    smtp_security: Literal["starttls", "tls", "none"] = "starttls"
+    smtp_user: str | None = None
+    smtp_password: SecretStr | None = None
+    mail_from: str | None = None
+    mail_verifies: bool = True
+    """Whether confirming an address verifies the account."""
+
+    @field_validator("smtp_security", mode="before")
+    @classmethod
+    def _ignore_case(cls, security: str) -> str:
+        return security.strip().lower()
+
+    @field_validator("smtp_host")
+    @classmethod
+    def _know_the_site(cls, host: str | None, info: ValidationInfo) -> str | None:
+        if host and not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f:]*::[0-9a-f:]*", host, re.ASCII):
+            raise ValueError("Give only the host's name. The port goes in FIDOPT_SMTP_PORT.")
+        # A request's Host header is the sender's choice, so a mailed link is never made from it.
+        if host and not (info.data.get("public_url", True) or info.data.get("domain")):
+            raise ValueError("Mail holds links, so set FIDOPT_DOMAIN or FIDOPT_PUBLIC_URL too.")
+        return host
+
+    @field_validator("smtp_password")
+    @classmethod
+    def _go_with_user(cls, password: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if bool(password) != bool(info.data.get("smtp_user")):
+            raise ValueError("Set it together with FIDOPT_SMTP_USER, or neither.")
+        if password and info.data.get("smtp_security") == "none":
+            raise ValueError("It would be sent unencrypted. Set FIDOPT_SMTP_SECURITY to starttls or tls.")
+        if password and not (password.get_secret_value() + info.data["smtp_user"]).isascii():
+            raise ValueError("The SMTP user and password can have only ASCII characters.")
+        return password
+
+    @field_validator("mail_from")
+    @classmethod
+    def _be_a_sender(cls, sender: str | None, info: ValidationInfo) -> str | None:
+        if info.data.get("smtp_host") and not re.fullmatch(r"[!-~]+@[!-~]+", parseaddr(sender or "")[1]):
+            raise ValueError("Give the address that mail comes from, such as `Challenges <noreply@example.org>`.")
+        return sender
+
     @field_validator("oidc_issuer", "hf_endpoint")
     @classmethod
     def _be_private(cls, address: str | None, info: ValidationInfo) -> str | None:
@@ -90,6 +136,10 @@ class ServerSettings(BaseSettings):
     @property
     def public_address(self) -> str | None:
         return self.public_url or (self.domain and f"https://{self.domain}")
+
+    @property
+    def sends_mail(self) -> bool:
+        return self.smtp_host is not None
 
     @property
     def address_file(self) -> Path:

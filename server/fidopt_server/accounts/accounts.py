@@ -12,7 +12,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
-from fidopt_server.database.tables import Account, Identity, Membership, Role
+from fidopt_server.database.tables import Account, Membership, Role
 from fidopt_server.refusals import Conflict, NotFound
 from fidopt_server.site import Site
 
@@ -29,7 +29,7 @@ _HASHING = threading.Semaphore(2)
 
 
 def account_named(session: Session, name: str) -> Account | None:
-    return session.scalar(select(Account).where(Account.folded_name == name.strip().casefold()))
+    return session.scalar(select(Account).filter_by(folded_name=name.strip().casefold(), deleted_at=None))
 
 
 def find_account(session: Session, name: str) -> Account:
@@ -39,12 +39,15 @@ def find_account(session: Session, name: str) -> Account:
     return account
 
 
-def lock_account(session: Session, account_id: int) -> Account:
+def lock_account(session: Session, account_id: int, *, even_deleted: bool = False) -> Account:
     """Locks the account's row, so that changes to its uploads and rights run one at a time.
 
     The lock is FOR NO KEY UPDATE, which still lets others insert rows that refer to the account.
     """
-    return session.get_one(Account, account_id, with_for_update={"key_share": True}, populate_existing=True)
+    account = session.get_one(Account, account_id, with_for_update={"key_share": True}, populate_existing=True)
+    if account.deleted_at and not even_deleted:
+        raise NotFound("This account has been deleted.")
+    return account
 
 
 def organises(session: Session, account: Account | None, challenge_id: int | None = None) -> bool:
@@ -95,20 +98,6 @@ def ensure_first_admin(site: Site) -> tuple[str, str] | None:
     except Conflict:
         return None  # Another process that started with us has made it.
     return name, password
-
-
-def account_of_identity(site: Site, issuer: str, subject: str, name: str, *, verified: bool) -> Account:
-    """Found by the provider's id alone. A name that an account here already has gives no claim to it."""
-    try:
-        with site.writing() as session:
-            if identity := session.get(Identity, (issuer, subject)):
-                return session.get_one(Account, identity.account_id)
-            account = create_account(session, free_name(session, name), verified=verified)
-            account.signed_up, account.about = True, f"{name[:100]} at {issuer}"
-            session.add(Identity(issuer=issuer, subject=subject, account_id=account.id))
-        return account
-    except IntegrityError:
-        raise Conflict("Two first sign-ins arrived at once. Try again.") from None
 
 
 def hash_password(password: str) -> str:

@@ -30,9 +30,13 @@ def issue_token(
 
 
 def account_of_token(session: Session, secret: str, kind: TokenKind) -> Account | None:
-    return session.scalar(
-        select(Account).join(Token).where(Token.digest == token_digest(secret), Token.kind == kind, _is_current())
-    )
+    holders = select(Account).filter_by(deleted_at=None).join(Token)
+    return session.scalar(holders.where(Token.digest == token_digest(secret), Token.kind == kind, _is_current()))
+
+
+def find_token(session: Session, secret: str, *kinds: TokenKind) -> Token | None:
+    query = select(Token).where(Token.digest == token_digest(secret), Token.kind.in_(kinds), _is_current())
+    return session.scalar(query)
 
 
 def api_tokens(session: Session, account: Account) -> Sequence[Token]:

@@ -7,8 +7,9 @@ from sqlalchemy import exists, or_, select
 from sqlalchemy.orm import Session
 
 from fidopt_server.accounts.accounts import account_named, find_account, lock_account, organises
+from fidopt_server.accounts.addresses import remove_address
 from fidopt_server.accounts.audit import audit
-from fidopt_server.accounts.tokens import account_of_token, issue_token, revoke_tokens, token_digest
+from fidopt_server.accounts.tokens import find_token, issue_token, revoke_tokens
 from fidopt_server.database.tables import Account, Identity, Membership, Role, Submission, Token, TokenKind, Upload
 from fidopt_server.refusals import Forbidden, NotFound
 
@@ -19,7 +20,8 @@ RESET_HOURS = 24
 
 def list_accounts(session: Session, search: str = "") -> Sequence[Account]:
     """Those that wait for verification first, then the newest."""
-    query = select(Account).where(Account.folded_name.contains(search.strip().casefold()[:50], autoescape=True))
+    matches = Account.folded_name.contains(search.strip().casefold()[:50], autoescape=True)
+    query = select(Account).where(matches, Account.deleted_at.is_(None))
     return session.scalars(query.order_by(Account.verified, Account.id.desc()).limit(MOST_LISTED)).all()
 
 
@@ -72,6 +74,7 @@ def set_verified(session: Session, organiser: Account, name: str, verified: bool
             "challenge, refuse them under People."
         )
     account.verified, account.verified_by = verified, organiser.id if verified else None
+    account.verification_withdrawn = not verified
     note(session, organiser, account, f"{'Verified' if verified else 'Withdrew the verification of'} {account.name}.")
     return account
 
@@ -91,26 +94,29 @@ def issue_reset_path(session: Session, account: Account, organiser: Account | No
     return f"/reset?token={secret}"
 
 
-def _issuer(session: Session, secret: str) -> Account | None:
-    name = session.scalar(select(Token.label).where(Token.digest == token_digest(secret)))
-    return account_named(session, name) if name else None
+def _reset_link(session: Session, secret: str) -> tuple[Token, Account, Account | None]:
+    """The link's token, its account, and the organiser who made it."""
+    if token := find_token(session, secret, TokenKind.RESET, TokenKind.MAILED_RESET):
+        account = session.get_one(Account, token.account_id)
+        issuer = account_named(session, token.label) if token.label else None
+        # The account may have gained rights since the link was issued, and the organiser may have lost theirs.
+        if not token.label or (issuer and has_authority(session, issuer, account)):
+            return token, account, issuer
+    raise NotFound("This link has been used, or has expired. Ask for another.")
 
 
 def account_to_reset(session: Session, secret: str) -> Account:
-    account = account_of_token(session, secret, TokenKind.RESET)
-    issuer = _issuer(session, secret)
-    # The account may have gained rights since the link was issued.
-    if account is None or (issuer and not has_authority(session, issuer, account)):
-        raise NotFound("This link has been used, or has expired. Ask an organiser for another.")
-    return account
+    return _reset_link(session, secret)[1]
 
 
 def reset_password(session: Session, secret: str, password_hash: str) -> Account:
     lock_account(session, account_to_reset(session, secret).id)
-    account = account_to_reset(session, secret)
-    issuer = _issuer(session, secret)
-    # The organiser may be the one who uses the link. A site admin's link ends the confinement.
-    account.confined = issuer is not None and not issuer.is_admin
+    token, account, issuer = _reset_link(session, secret)
+    if token.kind is TokenKind.RESET:
+        # The organiser may be the one who uses the link. A site admin's link ends the confinement.
+        account.confined = issuer is not None and not issuer.is_admin
+        # The address may be that of whoever held the account, who could take it back by mail.
+        remove_address(session, account)
     if account.password_hash or account.confined:
         # Whoever had the old password may have made API tokens.
         revoke_tokens(session, account, TokenKind.API)
@@ -127,4 +133,4 @@ def why_confined(account: Account) -> str:
 
 def set_password(session: Session, account: Account, password_hash: str) -> None:
     session.get_one(Account, account.id).password_hash = password_hash
-    revoke_tokens(session, account, TokenKind.SESSION, TokenKind.RESET)
+    revoke_tokens(session, account, TokenKind.SESSION, TokenKind.RESET, TokenKind.MAILED_RESET)

@@ -60,6 +60,25 @@ def reset_link(name: Annotated[str, typer.Argument(help="The account's name.")])
     print(address + path)
 
 
+def delete_user(
+    name: Annotated[str, typer.Argument(help="The account's name.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """Delete an account, as its owner can. A frozen leaderboard keeps its entries, without the name."""
+    from fidopt_server.accounts.accounts import find_account
+    from fidopt_server.personal_data import delete_account
+    from fidopt_server.site import open_site
+
+    site = open_site()
+    with site.reading() as session:
+        account = find_account(session, name)
+    if not yes:
+        typer.confirm(f"Delete {account.name} and its uploads for good?", abort=True)
+    with site.writing() as session:
+        delete_account(session, account)
+    print(f"Deleted {account.name}.")
+
+
 def backup(
     archive: Annotated[Path, typer.Argument(help="The tar archive to write; - for standard output.")],
 ) -> None:
@@ -206,6 +225,7 @@ def _used_site() -> Iterator["Site"]:
 app = typer.Typer(help="Look after a server. Run these with its settings, beside its folder.", no_args_is_help=True)
 app.command("add-user")(add_user)
 app.command("reset-link")(reset_link)
+app.command()(delete_user)
 app.command()(backup)
 app.command()(restore)
 app.command()(verify_backup)

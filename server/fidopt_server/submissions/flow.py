@@ -47,7 +47,7 @@ from fidopt_server.queue.jobs import cancel_jobs, enqueue, enqueue_many, offer_n
 from fidopt_server.refusals import Conflict
 from fidopt_server.site import discard_files
 from fidopt_server.submissions import eligibility
-from fidopt_server.submissions.status import runs_of, submission_of
+from fidopt_server.submissions.status import mail_its_end, runs_of, submission_of
 from fidopt_server.uploads.stored import discard_upload
 from fidopt_server.visibility import owns, released_cases
 
@@ -340,6 +340,8 @@ def end_submission(
     """`message` is shown to the owner, so it tells nothing of hidden cases."""
     ran = submission.state is not State.QUEUED
     was_final = submission.state.is_final
+    if state is not submission.state:
+        mail_its_end(session, submission, state)
     submission.state, submission.fault, submission.message, submission.finished_at = state, fault, message, now()
     if not was_final:
         cancel_jobs(session, submission.id)

@@ -12,6 +12,7 @@ from fidopt.contracts.documents import content_problem
 from fidopt.contracts.results import CaseView, SubmissionView
 from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.submissions import SubmissionSummary
+from fidopt_server.accounts.mail import queue_mail
 from fidopt_server.challenges.editions import corrections_of
 from fidopt_server.database.tables import (
     Account,
@@ -24,6 +25,7 @@ from fidopt_server.database.tables import (
     Result,
     State,
     Submission,
+    Topic,
 )
 from fidopt_server.queue.workers import why_no_worker
 from fidopt_server.visibility import (
@@ -116,6 +118,17 @@ def view_submission(
         cases=_cases(runs, metrics) if with_cases and sees_cases else None,
         problem=_problem(session, submission) if organises_its_challenge(session, submission, viewer) else None,
     )
+
+
+def mail_its_end(session: Session, submission: Submission, state: State) -> None:
+    """Only the state: the scores and the causes stay on the page, which knows who may see them."""
+    if submission.account_id and submission.purpose is not Purpose.REPLAY and state is not State.CANCELLED:
+        kind = "try-out" if submission.purpose is Purpose.TRY_OUT else "submission"
+        outcome = {State.SCORED: "has been scored", State.REFUSED: "was refused"}.get(state, "has failed")
+        subject = f"Your {kind} to {submission.phase.target} has ended"
+        text = f'Your {kind} "{submission.name}" {outcome}. Its page says more.'
+        sender = session.get_one(Account, submission.account_id)
+        queue_mail(session, sender, Topic.SUBMISSIONS, subject, text, f"/submissions/{submission.id}")
 
 
 def scoring_of(session: Session, submission: Submission) -> Scoring | None:

@@ -45,11 +45,10 @@ KEPT_DAYS = 7
 """For an upload that was never used, and for predictions that were refused and may come again with one file fixed."""
 
 
-def is_used() -> ColumnElement[bool]:
+def is_used(*besides: type[Table]) -> ColumnElement[bool]:
     """Whether a submission, an edition or any other row names the upload."""
-    keys = [
-        key for table in Table.metadata.tables.values() if table is not Need.__table__ for key in table.foreign_keys
-    ]
+    ignored = [table.__table__ for table in (Need, *besides)]
+    keys = [key for table in Table.metadata.tables.values() if table not in ignored for key in table.foreign_keys]
     return or_(*(exists().where(key.parent == Upload.id) for key in keys if key.column is Upload.__table__.c.id))
 
 
@@ -154,6 +153,16 @@ def delete_upload(session: Session, account: Account, upload_id: str) -> None:
     _discard_all(session, ids)
 
 
+def discard_uploads_of(session: Session, account: Account, *, but_for: Sequence[Submission]) -> None:
+    """For an account that is deleted. What these submissions or a challenge need stays."""
+    kept = {
+        upload for each in but_for for upload in (each.upload_id, each.model_upload_id, each.supplementary_upload_id)
+    }
+    theirs = select(Upload.id).filter_by(account_id=account.id, deleted_at=None).where(~is_used(Submission))
+    _discard_all(session, [each for each in session.scalars(theirs.with_for_update()) if each not in kept])
+    session.execute(update(Upload).filter_by(account_id=account.id).values(label=""))
+
+
 def _discard_all(session: Session, upload_ids: Sequence[str]) -> None:
     session.execute(update(Upload).where(Upload.id.in_(upload_ids)).values(deleted_at=now()))
     # Predictions for an organiser's evaluator are scored as they were uploaded, so nothing is left to score again.
@@ -213,7 +222,7 @@ def reclaim_chunks(site: Site) -> None:
 
 
 def _reclaim(session: Session, upload: Upload) -> None:
-    lock_account(session, upload.account_id)
+    lock_account(session, upload.account_id, even_deleted=True)
     session.execute(delete(Need).where(Need.upload_id == upload.id))
     unneeded = delete(Chunk).where(Chunk.account_id == upload.account_id, ~exists().where(IS_HELD))
     for key in session.scalars(unneeded.returning(Chunk.key)).all():

@@ -19,8 +19,8 @@ from fidopt.contracts.errors import Refusal
 from fidopt_server.site import Site
 from fidopt_server.web.access import Anyone, TheSite, declared_rules
 from fidopt_server.web.accounts import api as accounts_api
+from fidopt_server.web.accounts import mail, providers, sign_in
 from fidopt_server.web.accounts import pages as account_pages
-from fidopt_server.web.accounts import providers, sign_in
 from fidopt_server.web.boards import api as boards_api
 from fidopt_server.web.boards import cases
 from fidopt_server.web.boards import pages as board_pages
@@ -39,8 +39,12 @@ from fidopt_server.work.phases import wait_for_benchmark
 from fidopt_server.work.server import working_in_background
 
 _ROUTES = (
-    accounts_api, sign_in, providers, account_pages, uploads_api, submissions_api, status, submit, quotas, downloads,
-    reference, challenges_api, challenge_pages, manage, manage_phase, boards_api, board_pages, cases, queue,
+    accounts_api, sign_in, providers, account_pages, mail,
+    uploads_api, submissions_api, status, submit, quotas, downloads,
+    reference,
+    challenges_api, challenge_pages, manage, manage_phase,
+    boards_api, board_pages, cases,
+    queue,
 )  # fmt: skip
 
 router = APIRouter()

@@ -26,6 +26,10 @@ GUESSES_AT_ACCOUNT = Rate("failed sign-ins to this account", 100, 3600)
 GUESSES_FROM_ADDRESS = Rate("failed sign-ins from your address", 30, 300)
 SIGN_UPS = Rate("sign-ups from your address", 60, 3600)
 EXCHANGES = Rate("sign-ins through a provider from your address", 60, 600)
+MAILS_FROM_ADDRESS = Rate("requests for mail from your address", 60, 3600)
+MAILS_TO_ADDRESS = Rate("mails to this email address", 3, 3600)
+CONFIRMATIONS_FOR_ACCOUNT = Rate("changes of your email address", 10, 3600)
+DATA_DOWNLOADS = Rate("downloads of your data", 10, 3600)
 UPLOADS = Rate("uploads", 300, 3600)
 SUBMISSIONS = Rate("submissions", 120, 3600)
 
@@ -59,6 +63,15 @@ class Rates:
 
 def spend(request: Request, rate: Rate, key: object) -> None:
     request.app.state.rates.spend(rate, key)
+
+
+def allows(request: Request, rate: Rate, key: object) -> bool:
+    """Spends without a refusal, where one would tell that the key exists."""
+    try:
+        spend(request, rate, key)
+    except TooFast:
+        return False
+    return True
 
 
 def refund(request: Request, rate: Rate, key: object) -> None:

@@ -12,12 +12,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
+from fidopt_server.accounts.mail import SEND_MAIL
 from fidopt_server.boards.building import refresh_boards
 from fidopt_server.challenges.datasets import watch_corpus
 from fidopt_server.challenges.imports import IMPORT_TEST_CASES, IMPORT_TRY_OUT_CASES, import_kind
 from fidopt_server.database.base import new_id
 from fidopt_server.database.engine import SiteLock
-from fidopt_server.database.tables import CaseImport, EditionState, PackedCases
+from fidopt_server.database.tables import CaseImport, EditionState, Mail, PackedCases
 from fidopt_server.queue.attempts import LeaseWatch, end_overdue_jobs, forget_ended_workflows, replace_lost_tickets
 from fidopt_server.queue.jobs import SERVER_QUEUE, SERVER_WORKFLOW, enqueue_for_server, executor_config
 from fidopt_server.site import Site, delete_discarded_files
@@ -25,16 +26,19 @@ from fidopt_server.submissions.downloads import PACK_CASES, pack_cases
 from fidopt_server.uploads.stored import discard_expired_uploads, reclaim_chunks
 from fidopt_server.work.chores import Chore, doing_chores
 from fidopt_server.work.kinds import KINDS
+from fidopt_server.work.mail import send_due_mail
 from fidopt_server.work.phase_jobs import import_from_corpus
 from fidopt_server.work.phases import start_challenges, tend_phases
 from fidopt_server.work.storage import check_stored_files, replace_damaged_files
 
-SERVER_JOBS: dict[str, Callable[[Site, str], None]] = {
+SERVER_JOBS: dict[str, Callable[[Site, str], float | None]] = {
     IMPORT_TEST_CASES: import_from_corpus,
     IMPORT_TRY_OUT_CASES: import_from_corpus,
     PACK_CASES: pack_cases,
+    SEND_MAIL: send_due_mail,
 }
-"""One job of each kind runs at a time. Running a job twice does no harm."""
+"""One job of each kind runs at a time. Running a job twice does no harm. One that returns a number of seconds is not
+done, and is called again after them."""
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +92,7 @@ def unfinished_server_jobs(session: Session) -> list[tuple[str, str]]:
     imports = session.scalars(select(CaseImport).filter_by(state=EditionState.CHECKING))
     packs = session.scalars(select(PackedCases.case_set_id).filter_by(key=None, failed=False).distinct())
     jobs = [(import_kind(request), request.id) for request in imports] + [(PACK_CASES, each) for each in packs]
+    jobs += [(SEND_MAIL, "") for _ in session.scalars(select(Mail.id).limit(1))]
     return [(kind, subject) for kind, subject in jobs if kind in SERVER_JOBS]
 
 
@@ -104,8 +109,9 @@ def _run_until_done(site: Site, kind: str, subject: str, stop: threading.Event) 
     """A job records its own failure, so an error here means that the database or the file store is unreachable."""
     while not stop.is_set():
         try:
-            SERVER_JOBS[kind](site, subject)
-            return
+            if (seconds := SERVER_JOBS[kind](site, subject)) is None:
+                return
+            stop.wait(seconds)
         except Exception:
             log.exception("A job of the server failed and will be tried again", extra={"kind": kind})
             stop.wait(2)

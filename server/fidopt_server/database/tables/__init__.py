@@ -1,7 +1,18 @@
 """Every table. A change to one needs a migration in `database/migrations/versions`."""
 
 from fidopt_server.database.base import Table
-from fidopt_server.database.tables.accounts import Account, Chunk, Identity, Need, Token, TokenKind, Upload
+from fidopt_server.database.tables.accounts import (
+    Account,
+    Chunk,
+    Identity,
+    Mail,
+    Need,
+    Token,
+    TokenKind,
+    Topic,
+    Upload,
+    UsedProof,
+)
 from fidopt_server.database.tables.challenges import (
     AuditEvent,
     CaseImport,
@@ -66,6 +77,7 @@ __all__ = [
     "Job",
     "JobState",
     "KnownDataset",
+    "Mail",
     "MeasuredResult",
     "Membership",
     "Need",
@@ -84,6 +96,8 @@ __all__ = [
     "Team",
     "Token",
     "TokenKind",
+    "Topic",
     "Upload",
+    "UsedProof",
     "Worker",
 ]

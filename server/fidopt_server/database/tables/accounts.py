@@ -1,4 +1,4 @@
-"""Accounts, their tokens and their uploads."""
+"""Accounts, their tokens, their mail and their uploads."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -32,8 +32,17 @@ class Account(Table):
     """The id of the organiser who verified it, if one did."""
     confined: Mapped[bool] = mapped_column(default=False)
     """Its password was set through an organiser's link, so it stays within that organiser's challenges."""
+    verification_withdrawn: Mapped[bool] = mapped_column(default=False)
+    """Confirming an address then does not verify it again."""
     is_admin: Mapped[bool] = mapped_column(default=False)
+    email: Mapped[str | None] = mapped_column(index=True, unique=True)
+    """Confirmed, and in lower case."""
+    unconfirmed_email: Mapped[str | None]
+    mail_announcements: Mapped[bool] = mapped_column(default=True)
+    mail_submissions: Mapped[bool] = mapped_column(default=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
+    deleted_at: Mapped[datetime | None]
+    """The row stays, without anything personal, since entries and charges refer to it."""
 
 
 class Identity(Table):
@@ -50,6 +59,10 @@ class TokenKind(StrEnum):
     API = "api"
     SESSION = "session"
     RESET = "reset"
+    """A link that was handed over. Its label is the name of the organiser who made it."""
+    MAILED_RESET = "mailed-reset"
+    EMAIL = "email"
+    """Confirms the address in its label."""
 
 
 class Token(Table):
@@ -62,6 +75,39 @@ class Token(Table):
     label: Mapped[str] = mapped_column(default="")
     created_at: Mapped[datetime] = mapped_column(default=now)
     expires_at: Mapped[datetime | None]
+
+
+class UsedProof(Table):
+    """A mailbox or a provider's identity that verifies no further account."""
+
+    __tablename__ = "used_proofs"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+
+
+class Topic(StrEnum):
+    VERIFICATION = "verification"
+    RESET = "reset"
+    ANNOUNCEMENTS = "announcements"
+    SUBMISSIONS = "submissions"
+
+
+class Mail(Table):
+    """A mail that has not been sent yet."""
+
+    __tablename__ = "mails"
+    # SQLite would give a deleted row's id to the next mail, which the sender would then take for the old one.
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    account_id: Mapped[int] = mapped_column(ForeignKey("accounts.id"), index=True)
+    topic: Mapped[Topic]
+    subject: Mapped[str]
+    text: Mapped[str]
+    path: Mapped[str]
+    """The page that it links to, if any."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    due_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class Upload(Table):

@@ -1,14 +1,17 @@
-from fastapi import APIRouter, Request
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
 
 from fidopt.contracts.accounts import AccountView, IssuedToken, ResetLink, SignInOptions, TokenExchange, Verification
 from fidopt_server.accounts import verification
 from fidopt_server.accounts.accounts import find_account
 from fidopt_server.accounts.verification import issue_reset_path
 from fidopt_server.database.tables import Account
+from fidopt_server.personal_data import personal_data
 from fidopt_server.web.access import Anyone, AnyOrganiser, SignedIn, TheSite
 from fidopt_server.web.accounts.providers import exchange_token
 from fidopt_server.web.pages import site_address
-from fidopt_server.web.rates import EXCHANGES, address_of, spend
+from fidopt_server.web.rates import DATA_DOWNLOADS, EXCHANGES, address_of, spend
 
 router = APIRouter(prefix="/api/v1", tags=["accounts"])
 
@@ -36,6 +39,15 @@ def exchange_huggingface_token(body: TokenExchange, request: Request, site: TheS
 def read_account(viewer: SignedIn) -> AccountView:
     """Whose token this is."""
     return _view(viewer)
+
+
+@router.get("/account/data")
+def download_own_data(request: Request, response: Response, site: TheSite, viewer: SignedIn) -> dict[str, Any]:
+    """What the site holds about you: the account, its challenges, its submissions and a list of its uploads."""
+    spend(request, DATA_DOWNLOADS, viewer.id)
+    response.headers["Content-Disposition"] = 'attachment; filename="fidopt-account.json"'
+    with site.reading() as session:
+        return personal_data(session, viewer)
 
 
 @router.get("/accounts")

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from fidopt.contracts.accounts import IssuedToken
-from fidopt_server.accounts.accounts import account_of_identity
+from fidopt_server.accounts.identities import account_of_identity
 from fidopt_server.accounts.tokens import MOST_API_TOKENS, api_tokens, issue_token
 from fidopt_server.database.tables import TokenKind
 from fidopt_server.refusals import Conflict, Forbidden, NotFound, NotSignedIn
@@ -102,7 +102,8 @@ async def return_from_provider(request: Request, site: TheSite, _: Anyone) -> Re
             claims = dict(more) | dict(claims)
     name = str(claims.get("preferred_username") or claims.get("name") or "")
     verified = claims.get("email_verified") in (True, "true")  # Some providers send a string.
-    account = await run_in_threadpool(account_of_identity, site, issuer, subject, name, verified=verified)
+    email = str(claims.get("email") or "")
+    account = await run_in_threadpool(account_of_identity, site, issuer, subject, name, verified=verified, email=email)
     response = await run_in_threadpool(start_session, request, site, account, flow["next"])
     response.delete_cookie(_FLOW_COOKIE, _PATH)
     return response

@@ -16,6 +16,7 @@ from fidopt_server.accounts.accounts import (
     hash_password,
     password_matches,
 )
+from fidopt_server.accounts.addresses import ask_to_confirm, clean_address
 from fidopt_server.accounts.tokens import issue_token, token_digest
 from fidopt_server.accounts.verification import account_to_reset, reset_password
 from fidopt_server.database.base import now
@@ -68,12 +69,28 @@ def check_password(request: Request, site: Site, name: str, password: str) -> Ac
     with site.reading() as session:
         account = account_named(session, name)
     if not password_matches(password, account.password_hash if account else None) or account is None:
-        raise NotSignedIn(
-            "The name or the password is wrong. If you have lost yours, ask an organiser for a reset link."
-        )
+        remedy = "have a link mailed to you" if site.settings.sends_mail else "ask an organiser for a reset link"
+        raise NotSignedIn(f"The name or the password is wrong. If you have lost yours, {remedy}.")
     for rate, key in counted:
         rates.refund(request, rate, key)
     return account
+
+
+def require_password(request: Request, site: Site, account: Account, password: str) -> None:
+    """Before a change that an open browser or a stolen token must not make. Not every account has a password."""
+    try:
+        if account.password_hash:
+            check_password(request, site, account.name, password)
+    except NotSignedIn:
+        raise Forbidden("That is not your current password, so nothing was changed.") from None
+
+
+def allow_confirmation(request: Request, typed: str) -> str:
+    """Gives the address, cleaned. Anyone can type a stranger's, so mail to it is limited."""
+    address = clean_address(typed)
+    spend(request, rates.MAILS_FROM_ADDRESS, address_of(request))
+    spend(request, rates.MAILS_TO_ADDRESS, address)
+    return address
 
 
 def _is_this_browser(request: Request) -> Any:
@@ -90,10 +107,10 @@ def start_session(request: Request, site: Site, account: Account, path: str, not
     return response
 
 
-def end_session(request: Request, site: Site) -> Response:
+def end_session(request: Request, site: Site, notice: str | None = None) -> Response:
     with site.writing() as session:
         session.execute(delete(Token).where(_is_this_browser(request)))
-    response = redirect("/")
+    response = redirect("/", notice)
     response.delete_cookie(SESSION_COOKIE)
     return response
 
@@ -111,6 +128,7 @@ def _form(request: Request, site: Site, page: str, next: str, refusal: Refusal |
         typed=typed,
         provider=site.settings.provider_title,
         sign_up=site.settings.sign_up,
+        sends_mail=site.settings.sends_mail,
     )
 
 
@@ -149,6 +167,7 @@ def sign_up(
     name: Field = "",
     password: Field = "",
     about: Field = "",
+    email: Field = "",
     next: Field = "",
 ) -> Response:
     _require_sign_up(site)
@@ -157,9 +176,12 @@ def sign_up(
         with site.writing() as session:
             account = create_account(session, name, password=password)
             account.signed_up, account.about = True, about.strip()[:LONGEST_ABOUT]
+            if site.settings.sends_mail and email.strip():
+                ask_to_confirm(session, account, allow_confirmation(request, email))
     except Refusal as refusal:
-        return _form(request, site, "sign_up", next, refusal, name=name, about=about)
-    return start_session(request, site, account, next, f"Your account {account.name} is ready.")
+        return _form(request, site, "sign_up", next, refusal, name=name, about=about, email=email)
+    mailed = " Open the link that we are mailing you to confirm your address." if account.unconfirmed_email else ""
+    return start_session(request, site, account, next, f"Your account {account.name} is ready.{mailed}")
 
 
 @router.post("/sign-out")
