@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
-from fidopt_server.accounts.accounts import lock_account
+from fidopt_server.accounts.accounts import DELETED, lock_account
 from fidopt_server.accounts.addresses import remove_address
 from fidopt_server.accounts.audit import audit
 from fidopt_server.accounts.proofs import use_proof
@@ -135,8 +135,7 @@ def _clear_account(session: Session, account: Account) -> None:
     # A reset link names the organiser who made it, and somebody else can now take that name.
     made_by_them = (Token.kind == TokenKind.RESET) & (Token.label == account.name)
     session.execute(delete(Token).where(or_(Token.account_id == account.id, made_by_them)))
-    # Nobody can sign up under a name with spaces.
-    account.name = f"Deleted account {account.id}"
+    account.name = f"{DELETED} {account.id}"
     account.folded_name, account.deleted_at = account.name.casefold(), now()
     account.about, account.password_hash, account.verified, account.is_admin = "", None, False, False
 

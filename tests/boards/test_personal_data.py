@@ -10,7 +10,7 @@ from fidopt_server.database.tables import Chunk, State, Submission, Table, Uploa
 from fidopt_server.personal_data import delete_account
 from fidopt_server.uploads.stored import reclaim_chunks
 from tests.participation.sites import PASSWORD, answer, api_of, post_form, unique
-from tests.support.commands import fidopt
+from tests.support.commands import fidopt, refused
 
 
 def delete(person, **fields):
@@ -122,6 +122,6 @@ def test_an_admin_deletes_accounts_from_the_command_line_but_not_the_last_admin(
     monkeypatch.setenv("FIDOPT_SERVER", str(tmp_path / "server"))
     fidopt("admin", "add-user", "root", "--admin")
     fidopt("admin", "add-user", "guest")
-    assert "Deleted guest." in fidopt("admin", "delete-user", "GUEST", "--yes")
-    assert "There is no account" in fidopt("admin", "reset-link", "guest", status=2)
-    assert "only admin" in fidopt("admin", "delete-user", "root", "--yes", status=2)
+    assert "Deleted guest." in fidopt("admin", "delete-user", "GUEST", "--yes").stdout
+    assert "There is no account" in refused("admin", "reset-link", "guest")
+    assert "only admin" in refused("admin", "delete-user", "root", "--yes")

@@ -17,6 +17,8 @@ from fidopt_server.refusals import Conflict, NotFound
 from fidopt_server.site import Site
 
 FIRST_ADMIN = "organiser"
+DELETED = "Deleted account"
+"""With its id, the name of an account that was deleted. Nobody can sign up under a name with spaces."""
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
 

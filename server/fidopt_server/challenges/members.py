@@ -7,7 +7,7 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session, aliased
 
 from fidopt.contracts.errors import Refusal
-from fidopt_server.accounts.accounts import find_account, lock_account
+from fidopt_server.accounts.accounts import DELETED, find_account, lock_account
 from fidopt_server.accounts.audit import audit
 from fidopt_server.accounts.verification import why_confined
 from fidopt_server.challenges.queries import mark_board_stale
@@ -116,6 +116,8 @@ def create_team(session: Session, account: Account, challenge: Challenge, name: 
     name = " ".join(name.split())
     if not name or len(name) > LONGEST_NAME or not name.isprintable():
         raise Refusal(f"A team's name must have 1 to {LONGEST_NAME} printable characters.")
+    if name.startswith(DELETED):
+        raise Refusal(f'A team\'s name cannot begin with "{DELETED}". Choose another.')
     taken = session.scalars(select(Team.name).where(Team.challenge_id == challenge.id)).all()
     if name.casefold() in map(str.casefold, taken):
         raise Conflict(
