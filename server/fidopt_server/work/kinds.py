@@ -11,7 +11,7 @@ from fidopt_server.challenges.editions import CHECK_EDITION, VERIFY_FILE
 from fidopt_server.challenges.imports import IMPORT_UPLOAD
 from fidopt_server.database.tables import Fault, Job
 from fidopt_server.submissions import flow
-from fidopt_server.work import phase_jobs, submission_jobs
+from fidopt_server.work import case_jobs, phase_jobs, submission_jobs
 from fidopt_server.work.attempts import Attempt
 
 T = TypeVar("T")
@@ -30,11 +30,9 @@ class JobKind(Generic[T]):
 
 
 KINDS: dict[str, JobKind[Any]] = {
-    "prepare": JobKind(submission_jobs.prepare, flow.queue_cases, flow.end_with_job, Fault.PARTICIPANT),
+    "prepare": JobKind(case_jobs.prepare, flow.queue_cases, flow.end_with_job, Fault.PARTICIPANT),
     # The upload has passed `prepare` by now, and a refusal from staging may describe a hidden case.
-    "case": JobKind(
-        submission_jobs.run_one_case, flow.record_case, flow.end_with_job, Fault.PLATFORM, flow.mark_running
-    ),
+    "case": JobKind(case_jobs.run_one_case, flow.record_case, flow.end_with_job, Fault.PLATFORM, flow.mark_running),
     "accept": JobKind(
         submission_jobs.accept, flow.record_verdicts, flow.end_with_job, Fault.PLATFORM, flow.mark_scoring
     ),
