@@ -47,14 +47,15 @@ def _number(text: str) -> int:
 
 
 def _describe_socket(socket: Socket) -> dict[str, Any]:
-    extension = socket.relative_path.rpartition(".")[2]
+    extension = "folder" if socket.kind == "folder" else socket.relative_path.rpartition(".")[2]
+    file_kind = {"json": "Anything", "folder": "Folder"}.get(extension, f"{extension.upper()} file")
     return {
         "pk": _number(socket.slug),
         "slug": socket.slug,
         "title": socket.slug.replace("-", " ").title(),
         "description": "",
-        "kind": _KINDS.get(socket.kind) or ("Anything" if extension == "json" else f"{extension.upper()} file"),
-        "super_kind": "Image" if socket.is_image else socket.kind.title(),
+        "kind": _KINDS.get(socket.kind, file_kind),
+        "super_kind": "Image" if socket.is_image else "Value" if socket.kind == "value" else "File",
         "relative_path": socket.relative_path,
         "default_value": None,
         "overlay_segments": [],
@@ -72,7 +73,7 @@ def describe_values(values: Sequence[SocketValue]) -> list[dict[str, Any]]:
 
     def describe(value: SocketValue) -> dict[str, Any]:
         socket = _describe_socket(value.socket)
-        is_file = value.socket.kind == "file"
+        is_file = value.socket.kind in ("file", "folder")
         return {
             "pk": _number(value.pk),
             "socket": socket,
@@ -82,7 +83,7 @@ def describe_values(values: Sequence[SocketValue]) -> list[dict[str, Any]]:
             "image": {"pk": value.pk, "name": value.name} if value.socket.is_image else None,
         }
 
-    ordered = sorted(values, key=lambda item: (item.socket.is_image, item.socket.kind == "file", item.socket.slug))
+    ordered = sorted(values, key=lambda item: (item.socket.is_image, item.socket.kind != "value", item.socket.slug))
     return [describe(value) for value in ordered]
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fidopt.contracts.case_sets import CaseSet
     from fidopt.contracts.datasets import Descriptor
     from fidopt.contracts.evaluation import Evaluation
+    from fidopt.contracts.interfaces import Interface
     from fidopt.contracts.scoring import Scoring
 
 
@@ -125,6 +126,10 @@ def case_set_for_checksum(case_set: "CaseSet", *keys: str) -> str:
     """Some of `interface`, `description` and `large`, as JSON."""
     dump = _stable_dump(case_set, _CASE_SET_KEYS, include=set(keys))
     return to_json({key: dump[key] for key in keys}).decode()
+
+
+def interface_for_checksum(interface: "Interface") -> dict[str, Any]:
+    return _stable_dump(interface, {"": _CASE_SET_KEYS["interface"], "inputs": _SOCKET_KEYS, "outputs": _SOCKET_KEYS})
 
 
 def _stable_dump(document: BaseModel, first_keys: Mapping[str, str], **options: Any) -> dict[str, Any]:

@@ -21,6 +21,10 @@ class Cases:
     def interface(self) -> Interface:
         return self.case_set.interface
 
+    def interface_of(self, case_id: str) -> Interface:
+        """Of a phase's several interfaces, this case's."""
+        return self.interface.for_inputs(self.entry(case_id).inputs)
+
     @property
     def ids(self) -> list[str]:
         return list(self._entries)

@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from fidopt.contracts.acceptance import AcceptItem, AcceptRequest
 from fidopt.contracts.case_sets import CASE_SET_FILE, CaseEntry, CaseSet
 from fidopt.contracts.documents import write_document
@@ -12,6 +14,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import Interface, Socket
 from fidopt.contracts.runs import Failure
+from fidopt.contracts.versions import interface_for_checksum
 from fidopt.pipeline.accept import run_accept
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import checksum_of, files_under, output_files, visible_entries
@@ -62,7 +65,8 @@ def import_cases(
         paths = {slug: file.relative_to(folder).as_posix() for slug, file in stored.items()}
         entries.append(CaseEntry(id=case_id, patient=case_id, inputs=paths, names=names[case_id]))
     case_set = CaseSet(interface=interface, checksum=checksum_of(folder, files_under(folder)), cases=tuple(entries))
-    case_set = case_set.model_copy(update={"checksum": hashlib.sha256(case_set.model_dump_json().encode()).hexdigest()})
+    content = case_set.model_dump(mode="json") | {"interface": interface_for_checksum(interface)}
+    case_set = case_set.model_copy(update={"checksum": hashlib.sha256(to_json(content)).hexdigest()})
     write_document(folder / CASE_SET_FILE, case_set)
     return Cases(folder, case_set)
 

@@ -6,7 +6,7 @@ import json
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
-from fidopt.contracts.versions import descriptor_for_checksum
+from fidopt.contracts.versions import descriptor_for_checksum, interface_for_checksum
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.splits import independent_subsets
 from fidopt_server.database.base import Document
@@ -47,7 +47,7 @@ def hidden_source(session: Session, phase: Phase) -> Document | None:
     file = session.get(PhaseFile, (phase.id, "cases"))
     if file is None or cases.interface is None:
         return None
-    return {"upload": file.upload_id, "interface": cases.interface.model_dump(mode="json")}
+    return {"upload": file.upload_id, "interface": interface_for_checksum(cases.interface)}
 
 
 def try_out_source(session: Session, phase: Phase) -> Document | None:

@@ -1,30 +1,23 @@
 """What a worker does for each of a submission's jobs. `submissions/flow.py` gives their order."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from fidopt.contracts.applicability import why_not_applicable
 from fidopt.contracts.challenges import PhaseSettings
-from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.documents import read_data, read_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import TERMINOLOGY_FILE
-from fidopt.contracts.methods import ChosenMethod, find_method
 from fidopt.contracts.runs import Cause, Failure, Outcome
 from fidopt.contracts.slices import SLICES_FILE, CaseSlices, Slices
 from fidopt.contracts.versions import SCORER_VERSION, is_later_scorer
 from fidopt.pipeline.accept import accept_outputs
-from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.predictions import prediction_outputs
-from fidopt.pipeline.run import run_case
 from fidopt.pipeline.score import EvaluatorFailed, built_in_scores, evaluate, evaluate_predictions, render_cases
-from fidopt.pipeline.stage import with_atlases
 from fidopt.sandbox.base import Program
 from fidopt_server.boards.pictures import cases_of_result
 from fidopt_server.challenges.case_sets import keep_evaluation
@@ -37,80 +30,15 @@ from fidopt_server.database.tables import (
     Fault,
     Form,
     Job,
-    Purpose,
     Result,
     Submission,
 )
-from fidopt_server.submissions.flow import Prepared, Verdicts
+from fidopt_server.submissions.flow import Verdicts
 from fidopt_server.submissions.status import runs_of, submission_of
 from fidopt_server.work.attempts import Attempt, JobFailed
 
 _BROKEN_TRUTH = 3
 """Our evaluator's exit code when the fault is the organiser's."""
-
-
-def _algorithm(attempt: Attempt, submission: Submission) -> Algorithm:
-    if submission.form is Form.METHOD:
-        try:
-            algorithm = prepare_method(attempt.sandbox, find_method(submission.name))
-        except Refusal as refusal:
-            raise JobFailed(Fault.ORGANISER, str(refusal)) from None
-    else:
-        algorithm = image_algorithm(attempt.sandbox, attempt.image(str(submission.upload_id)))
-    if submission.model_upload_id:
-        return replace(algorithm, model=attempt.unpacked(submission.model_upload_id))
-    if algorithm.method and algorithm.method.atlases:
-        if submission.atlas_case_set_id is None:
-            raise Refusal("The method takes development cases as atlases, and this phase has released none.")
-        return with_atlases(algorithm, attempt.cases(submission.atlas_case_set_id), attempt.folder / "atlases")
-    return algorithm
-
-
-def prepare(attempt: Attempt) -> Prepared:
-    """Finds what is wrong with the upload itself, before any case is run or charged for."""
-    with attempt.site.reading() as session:
-        submission = submission_of(session, attempt.job)
-        version = session.get_one(CaseSetVersion, submission.case_set_id)
-        case_ids, descriptor = sorted(version.public_ids), version.descriptor
-    algorithm = _algorithm(attempt, submission)
-    unranked_reason = None
-    if algorithm.method:
-        chosen = ChosenMethod(submission.name, Path(), algorithm.method, algorithm.variant)
-        unranked_reason = chosen.unranked_reason if algorithm.method.licence or algorithm.variant else None
-        if version.dataset and (
-            reason := why_not_applicable(chosen, version.dataset, Descriptor.model_validate(descriptor))
-        ):
-            raise Refusal(f"The method is not made for this phase: {reason}.")
-    to_run = case_ids[:1] if submission.purpose is Purpose.REPLAY else case_ids
-    return Prepared(to_run, algorithm.program.image, algorithm.method, unranked_reason)
-
-
-def run_one_case(attempt: Attempt) -> CaseRun:
-    with attempt.site.reading() as session:
-        submission = submission_of(session, attempt.job)
-    job, folder = attempt.job, attempt.folder / "run"
-    # The job's figures, not the phase's, so that a setting changed meanwhile does not split the cases.
-    limits = submission.phase.settings.resources.limits.model_copy(
-        update={"seconds": job.seconds, "memory_mb": job.memory_mb}
-    )
-    algorithm, cases = _algorithm(attempt, submission), attempt.cases(str(submission.case_set_id))
-    outcome = run_case(
-        attempt.sandbox, algorithm, cases, job.subject, folder, limits, gpu=attempt.gpu, cancelled=attempt.cancelled
-    )
-    run = CaseRun(
-        submission_id=submission.id,
-        case_id=job.subject,
-        hardware=attempt.hardware,
-        **outcome.model_dump(exclude={"failure"}),
-        **(outcome.failure.model_dump() if outcome.failure else {}),
-    )
-    if log := b"".join(file.read_bytes() for file in (folder / "stdout.log", folder / "stderr.log") if file.exists()):
-        run.log_key = attempt.key("log.txt")
-        attempt.site.files.put(run.log_key, log)
-    if outcome.failure is None:
-        run.output_key = attempt.key("output.tar")
-        attempt.site.files.put_folder(run.output_key, folder / "output")
-    return run
 
 
 def accept(attempt: Attempt) -> Verdicts:
