@@ -60,7 +60,7 @@ def accept_item(request: AcceptRequest, item: AcceptItem, source: Path, target: 
         if request.interface.task is None:
             from fidopt_evaluation.own_sockets import accept_sockets
 
-            accept_sockets(request.interface.outputs, source, target)
+            accept_sockets(item.outputs or request.interface.outputs, source, target)
         else:
             scorer, moving = scorer_of(request.interface.task), _grid(item.moving_grid) if item.moving_grid else None
             expected = Expected(_grid(item.grid), request.large, request.unit, moving, any_format=True)

@@ -1,9 +1,10 @@
-"""`accept` for an organiser's own sockets, of which only the kind is known. Images come out as `image.mha`."""
+"""`accept` for an organiser's own sockets, of which only the kind is known. An image becomes `image.mha`."""
 
 import json
 import math
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,13 +14,14 @@ import numpy as np
 import SimpleITK as sitk
 
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.interfaces import Socket
+from fidopt.contracts.files import is_litter
+from fidopt.contracts.interfaces import IMAGE_ENDINGS, SLIDE_ENDINGS, Socket
 from fidopt.contracts.runs import Cause
 from fidopt.imaging.declared import Provided, ReadOptions, grid_in_unit
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.itk import from_itk, grid_of, read_metaimage, read_nrrd, to_itk
 from fidopt.imaging.label_maps import label_ids, with_whole_values
-from fidopt.imaging.nifti import check_finite, read_header, read_volume, write_nifti
+from fidopt.imaging.nifti import check_finite, read_any_volume, read_header, write_nifti
 from fidopt.imaging.pictures import read_picture
 from fidopt_evaluation.predictions import BadOutput, read_json, reading
 
@@ -30,6 +32,8 @@ _DEEPEST_JSON = 100
 _LONGEST_HEADER = 1 << 20
 _NIFTI, _METAIMAGE = (".nii.gz", ".nii"), (".mha", ".mhd")
 _READERS = {".tif": "TIFF", ".tiff": "TIFF", ".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".nrrd": "Nrrd"}
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TOO_LARGE = 'For a whole slide or a larger image, the organisers set "unchanged" on its socket.'
 _METAIMAGE_KEYS = (
     "ObjectType", "NDims", "BinaryData", "BinaryDataByteOrderMSB", "ElementByteOrderMSB", "CompressedData",
     "TransformMatrix", "Rotation", "Orientation", "Offset", "Position", "Origin", "ElementSpacing", "ElementSize",
@@ -45,7 +49,12 @@ def accept_sockets(sockets: Sequence[Socket], source: Path, target: Path) -> Non
             with reading(source, name) as path:
                 destination = target / socket.relative_path / ("image.mha" if socket.is_folder else "")
                 destination.parent.mkdir(parents=True, exist_ok=True)
-                _rewrite(socket, path, destination)
+                if socket.unchanged:
+                    _copy_image(path, destination.parent)
+                elif socket.kind == "folder":
+                    _copy_tree(source, name, target)
+                else:
+                    _rewrite(socket, path, destination)
         except BadOutput as bad:
             if not (socket.optional and bad.failure.cause is Cause.NO_OUTPUT):
                 raise
@@ -54,14 +63,34 @@ def accept_sockets(sockets: Sequence[Socket], source: Path, target: Path) -> Non
 def _find_image(source: Path, socket: Socket, claimed: set[str]) -> str:
     with reading(source, socket.relative_path) as folder:
         files = (path.relative_to(source).as_posix() for path in folder.iterdir() if not path.name.startswith("."))
-        suffixes = (*_NIFTI, *_METAIMAGE, *_READERS)
-        images = sorted(name for name in files if name.lower().endswith(suffixes) and name not in claimed)
+        images = sorted(name for name in files if name.lower().endswith(IMAGE_ENDINGS) and name not in claimed)
         if len(images) > 1:
             raise Refusal(f"It holds {len(images)} images, such as {images[0]} and {images[1]}. Write exactly one.")
     if not images:
         place = socket.relative_path or "The output folder"
         raise BadOutput(Cause.NO_OUTPUT, f"{place} holds no image. Write one MetaImage, TIFF or NIfTI file into it.")
     return images[0]
+
+
+def _copy_image(path: Path, folder: Path) -> None:
+    ending = next(each for each in IMAGE_ENDINGS if path.name.lower().endswith(each))
+    if ending == ".mhd":
+        raise Refusal("An image that is passed on unchanged is one file. Save it as .mha.")
+    with path.open("rb") as file:
+        if ending in SLIDE_ENDINGS and file.read(4) not in _TIFF_STARTS:
+            raise Refusal("It is not a TIFF file.")
+    shutil.copyfile(path, folder / f"image{ending}")
+
+
+def _copy_tree(source: Path, name: str, target: Path) -> None:
+    entries = [path.relative_to(source) for path in sorted((source / name).rglob("*"))]
+    files = [entry for entry in entries if not is_litter(entry) and not stat.S_ISDIR((source / entry).lstat().st_mode)]
+    if not files:
+        raise BadOutput(Cause.NO_OUTPUT, f"{name} is not a folder with files in it.")
+    for entry in files:
+        with reading(source, entry.as_posix()) as file:
+            (target / entry).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target / entry)
 
 
 def _rewrite(socket: Socket, path: Path, destination: Path) -> None:
@@ -94,14 +123,15 @@ def _read_image(socket: Socket, path: Path) -> Volume:
     if path.name.lower().endswith(_NIFTI):
         header = read_header(path)
         _check_bytes(header.file_bytes)
-        read = read_volume(path, header)
+        read = read_any_volume(path, header)
         volume = Provided(read.voxels, read.grid, value_step=header.value_step)
     else:
         volume = _read_metaimage(path) if path.suffix.lower() in _METAIMAGE else _read_with_itk(socket, path)
         # An organiser's evaluator gets what ITK would give it, which is 1 for a spacing that is not declared.
         grid = grid_in_unit(volume.grid, volume.metres, "mm")
         volume = replace(volume, grid=replace(grid, spacing=tuple(np.nan_to_num(grid.spacing, nan=1).tolist())))
-    check_finite(volume.read())
+    if not socket.allow_nan:
+        check_finite(volume.read())
     grid = volume.grid
     bounded = all(abs(value) < 1e12 for value in (*grid.spacing, *grid.origin, *grid.direction))
     if not bounded or min(grid.spacing) < 1e-12 or not 0.5 < abs(np.linalg.det(grid.axes)) < 2:
@@ -118,7 +148,8 @@ def _read_image(socket: Socket, path: Path) -> Volume:
 def _check_bytes(count: int) -> None:
     if count > LARGEST_IMAGE:
         raise Refusal(
-            f"Its header declares {count / 2**30:.3g} GiB of voxels, and at most {LARGEST_IMAGE >> 30} are read."
+            f"Its header declares {count / 2**30:.3g} GiB of voxels, and at most {LARGEST_IMAGE >> 30} are read. "
+            + _TOO_LARGE
         )
 
 
@@ -139,7 +170,8 @@ def _open(path: Path, kind: str) -> sitk.ImageFileReader:
 
 
 def _read_with_itk(socket: Socket, path: Path) -> Provided:
-    kind = _READERS[path.suffix.lower()]
+    if (kind := _READERS.get(path.suffix.lower())) is None:
+        raise Refusal(f"It is a scanner's slide. {_TOO_LARGE}")
     if kind == "Nrrd":
         with path.open("rb") as file:
             header, *data = re.split(rb"\r?\n\r?\n", file.read(_LONGEST_HEADER), maxsplit=1)

@@ -116,13 +116,17 @@ class BoardPages:
             "details": _render("details.html", board=board, plots=plots.public_plots(board)),
         }
 
-    def html(self, listing: Listing | None = None, line_address: str = "") -> Markup:
-        """Without a listing it holds every line, for a script to sort. A line's link is `line_address` and its id."""
+    def html(self, listing: Listing | None = None, line_address: str = "", *, with_files: bool = False) -> Markup:
+        """Without a listing it holds every line, for a script to sort. A line's link is `line_address` and its id.
+
+        The supplementary files are on the server, so only a listing links to them, unless `with_files` is set.
+        """
         if listing:
             page = self._order(listing.sort, listing.only).page(listing.page)
         else:
             page = Page(list(self._board.ranked), list(self._board.unranked), 1, 1)
-        return _render("board.html", page=page, listing=listing, line_address=line_address, **self._shared)
+        links = {"line_address": line_address, "with_files": with_files or listing is not None}
+        return _render("board.html", page=page, listing=listing, **links, **self._shared)
 
 
 def insights_html(analysis: Analysis, shown: Sequence[Entry]) -> Markup:

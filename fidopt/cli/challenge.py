@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import typer
 
+from fidopt.cli.archive import archive
 from fidopt.cli.submit import Server
 from fidopt.cli.summaries import print_table, printable, report
 from fidopt.contracts.errors import Refusal
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from fidopt.client.connection import Connection
     from fidopt.contracts.organising import PhaseStatus, Preview
 
-app = typer.Typer(help="Keep a challenge's settings in a challenge.yml.", no_args_is_help=True)
+app = typer.Typer(help="Run a challenge, from its challenge.yml to its archive.", no_args_is_help=True)
 
 
 @app.command()
@@ -66,6 +67,9 @@ def export(challenge: Annotated[str, typer.Argument(help="The challenge's slug."
 
     settings = connect(server).get(f"/challenges/{quote(challenge, safe='')}/settings", ChallengeSettings)
     sys.stdout.buffer.write(challenge_text(settings).encode())
+
+
+app.command()(archive)
 
 
 def _write_draft(connection: "Connection", dataset: str, file: Path) -> None:

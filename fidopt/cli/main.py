@@ -30,6 +30,7 @@ _COMMANDS = {
     "preview": "fidopt.cli.corpus:preview",
     "download": "fidopt.cli.download:download",
     "submit": "fidopt.cli.submit:submit",
+    "submission": "fidopt.cli.submission:app",
     "challenge": "fidopt.cli.challenge:app",
     "base-image": "fidopt.cli.base_image:base_image",
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from fidopt.client.connection import Connection
 from fidopt.client.images import upload_image
 from fidopt.client.uploading import files_of, upload_path
-from fidopt.contracts.challenges import ChallengeSettings, FileRole
+from fidopt.contracts.challenges import ChallengeSettings, FileRole, upload_kind
 from fidopt.contracts.organising import Application, ChallengeStatus
 from fidopt.contracts.uploads import UploadKind
 from fidopt.pipeline.files import scratch_folder
@@ -32,13 +32,13 @@ def apply_settings(connection: Connection, settings: ChallengeSettings, home: Pa
 
 
 def _send(connection: Connection, role: FileRole, name: str, home: Path, report: Report) -> str | None:
-    path, kind = home / Path(name).expanduser(), UploadKind(role)
+    path, kind = home / Path(name).expanduser(), upload_kind(role)
     if role == "evaluator" and not path.is_file():
         if not name.endswith(_ARCHIVE_SUFFIXES) and _engine_holds(name):
             return upload_image(connection, kind, name)
     elif role == "evaluator":
         return upload_image(connection, kind, path)
-    elif role == "truth" and path.is_dir():
+    elif kind is UploadKind.TRUTH and path.is_dir():
         with scratch_folder() as scratch:
             return upload_path(connection, kind, pack_folder(path, scratch / "truth.tar.gz"))
     elif path.exists():

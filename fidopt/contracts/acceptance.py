@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from fidopt.contracts.documents import Contract
-from fidopt.contracts.interfaces import Interface
+from fidopt.contracts.interfaces import Interface, Socket
 from fidopt.contracts.runs import Failure
 
 ACCEPT_FILE = "accept.json"
@@ -38,6 +38,8 @@ class AcceptItem(Contract):
     """The fixed or only image's grid at full resolution. None for an organiser's own sockets."""
     moving_grid: Geometry | None = None
     """Needed for a field in voxels."""
+    outputs: tuple[Socket, ...] = ()
+    """This case's, where they are not all those of the interface."""
 
 
 class AcceptRequest(Contract):

@@ -20,23 +20,32 @@ from pydantic import (
 
 from fidopt.contracts.boards import Combination, Display
 from fidopt.contracts.documents import Contract, suggest
-from fidopt.contracts.interfaces import Interface, Socket
+from fidopt.contracts.errors import Refusal
+from fidopt.contracts.interfaces import Interface, Socket, Sockets
+from fidopt.contracts.licences import method_standing, why_unranked
 from fidopt.contracts.runs import Limits
 from fidopt.contracts.scoring import Scoring
+from fidopt.contracts.uploads import UploadKind
 
 BENCHMARK = "benchmark"
 """The built-in challenge, which has a phase for each open dataset."""
 CHALLENGE_FILE = "challenge.yml"
 LONGEST_MARKDOWN = 50_000
 
-FileRole = Literal["cases", "evaluator", "truth", "sample"]
+FileRole = Literal["cases", "evaluator", "truth", "sample", "try_out_cases", "try_out_truth"]
 FILE_SETTINGS: dict[FileRole, tuple[str, str]] = {
     "cases": ("cases", "folder"),
     "evaluator": ("evaluator", "image"),
     "truth": ("evaluator", "truth"),
     "sample": ("evaluator", "sample"),
+    "try_out_cases": ("cases", "try_out_folder"),
+    "try_out_truth": ("evaluator", "try_out_truth"),
 }
 """The group and the key of the setting that names each of a phase's files."""
+
+
+def upload_kind(role: FileRole) -> UploadKind:
+    return UploadKind(role.removeprefix("try_out_"))
 
 
 def _check_slug(slug: str) -> str:
@@ -82,14 +91,20 @@ class CaseSource(Group):
     """Publishes them, with their truth, for download and try-outs. Until then try-outs use simulated cases."""
     folder: Name | None = None
     """Cases with your own sockets: a folder, or an archive of one."""
+    try_out_folder: Name | None = None
+    """Public cases for try-outs, laid out the same way. Participants can download them, without their truth."""
     inputs: tuple[Socket, ...] = Field((), max_length=32)
     """For uploaded cases: what an algorithm is given."""
     outputs: tuple[Socket, ...] = Field((), max_length=32)
     """For uploaded cases: what it must write."""
+    interfaces: tuple[Sockets, ...] = Field((), max_length=8)
+    """In place of the two above, where cases differ in their inputs, such as CT for some and MR for others."""
 
     @property
     def interface(self) -> Interface | None:
         """The organiser's own sockets."""
+        if self.interfaces:
+            return Interface.of_several(self.interfaces)
         return Interface(inputs=self.inputs, outputs=self.outputs) if self.inputs else None
 
     @field_validator("inputs", "outputs")
@@ -99,13 +114,16 @@ class CaseSource(Group):
 
     @model_validator(mode="after")
     def _have_one_source(self) -> Self:
-        if self.dataset and (self.folder or self.inputs or self.outputs):
+        is_own = self.folder or self.try_out_folder or self.inputs or self.outputs or self.interfaces
+        if self.dataset and is_own:
             raise ValueError(
                 'A dataset has its task\'s sockets. Give "dataset", or "folder" with "inputs" and "outputs".'
             )
         if not self.dataset and (self.subset or self.release_development):
             raise ValueError('"subset" and "release_development" need a "dataset".')
-        if (self.folder or self.inputs or self.outputs) and not (self.inputs and self.outputs):
+        if self.interfaces and (self.inputs or self.outputs):
+            raise ValueError('Give "inputs" and "outputs" for one interface, or "interfaces" for several.')
+        if is_own and not (self.interface if self.interfaces else self.inputs and self.outputs):
             raise ValueError('Uploaded cases need at least one socket in "inputs" and one in "outputs".')
         return self
 
@@ -222,6 +240,8 @@ class EvaluatorSettings(Group):
     """A folder or a .tar.gz, which your evaluator finds at /opt/ml/input/data/ground_truth."""
     sample: Name | None = None
     """A submission that your evaluator must score before the phase opens: predictions, or each case's outputs."""
+    try_out_truth: Name | None = None
+    """The truth of the public cases. Your evaluator then scores try-outs, and finds this in place of the hidden one."""
     failure_rejects: bool = Field(False, title="A failure rejects the submission")
     """The participant then reads the last line that your evaluator wrote to standard error. It can leak the truth."""
     resources: EvaluatorResources = EvaluatorResources()
@@ -246,11 +266,18 @@ class PhaseSettings(Group):
     """Shows a participant the whole metrics.json of your own evaluator, with whatever it says of single cases."""
     baselines: tuple[Name, ...] = Field((), max_length=50)
     """Methods of the catalogue, entered outside the quota."""
+    may_reveal: tuple[Slug, ...] = Field((), max_length=1000, title="Downloads may reveal")
+    """The hidden phases whose patients this phase's downloads may give away."""
 
     @property
     def files(self) -> dict[FileRole, str]:
         named = {role: getattr(getattr(self, group), key) for role, (group, key) in FILE_SETTINGS.items()}
         return {role: name for role, name in named.items() if name}
+
+    @property
+    def tries_out_files(self) -> bool:
+        """Whether a try-out is a file of predictions that goes straight to the organiser's evaluator."""
+        return self.accepts == "predictions" and not self.cases.dataset and bool(self.evaluator.try_out_truth)
 
     @model_validator(mode="after")
     def _hold_together(self) -> Self:
@@ -263,6 +290,7 @@ class PhaseSettings(Group):
         if self.cases.dataset and not evaluator.image:
             needing = {
                 "evaluator.truth": evaluator.truth,
+                "evaluator.try_out_truth": evaluator.try_out_truth,
                 "evaluator.failure_rejects": evaluator.failure_rejects,
                 "evaluator.resources.gpu": evaluator.resources.gpu,
                 "result_details": self.result_details,
@@ -273,10 +301,14 @@ class PhaseSettings(Group):
             yield 'A dataset gives its own trial submissions. Remove "evaluator.sample".'
         if self.baselines and not self.cases.dataset:
             yield 'The catalogue\'s methods run on datasets. Give "cases.dataset", or remove "baselines".'
-        if self.accepts == "both" and not self.cases.dataset and (evaluator.image or self.cases.inputs):
+        if self.accepts == "both" and not self.cases.dataset and (evaluator.image or self.cases.interface):
             yield 'Without a dataset, an evaluator reads outputs or predictions. Set "accepts" to one of the two.'
         if self.accepts == "predictions" and self.resources.gpu and not self.baselines:
             yield 'A phase for predictions runs no algorithm. Remove "resources.gpu".'
+        has_public_cases = self.cases.release_development or self.cases.try_out_folder or self.tries_out_files
+        if evaluator.try_out_truth and not has_public_cases:
+            key = "release_development" if self.cases.dataset else "try_out_folder"
+            yield f'"evaluator.try_out_truth" is the truth of public cases. Set "cases.{key}" too.'
         yield from _doubled("baselines", self.baselines)
 
 
@@ -285,7 +317,7 @@ class Page(Group):
     """Names the page in its address."""
     title: Title
     markdown: Markdown = Field("", title="Text")
-    """Markdown. HTML in it is shown as text."""
+    """Markdown, with tables, uploaded images and $formulas$. HTML in it is shown as text."""
 
 
 class CombinedBoard(Group):
@@ -297,6 +329,34 @@ class CombinedBoard(Group):
     """How a team's best ranks in those phases are joined."""
 
 
+class LicenceRule(Group):
+    ranked: Annotated[Literal["open", "any"], AnyCase] = Field("open", title="Ranked licences")
+    """With "open", an entry under a licence that is not permissive is listed, but not ranked."""
+    also_open: tuple[Name, ...] = Field((), max_length=50, title="Further open licences")
+    """SPDX identifiers that count as open in this challenge, such as GPL-3.0-only."""
+    required: bool = Field(False, title="An entry must declare its licence")
+    """Otherwise an entry that declares none is ranked."""
+
+    @field_validator("also_open")
+    @classmethod
+    def _be_identifiers(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            try:
+                standing = method_standing(name)
+            except Refusal as refusal:
+                raise ValueError(str(refusal)) from None
+            if standing == "refused" or " " in name:
+                raise ValueError(f'"{name}" is not one licence. List SPDX identifiers, such as GPL-3.0-only.')
+        return names
+
+    def why_unranked(self, declared: Iterable[str | None]) -> str | None:
+        """`declared` holds what an entry says of its code and its weights."""
+        licences = [licence for licence in declared if licence]
+        if self.required and all(method_standing(licence) == "refused" for licence in licences):
+            return "it declares no licence"
+        return None if self.ranked == "any" else why_unranked(None, licences, self.also_open)
+
+
 class ChallengeSettings(Group):
     format: Literal[1] = 1
     slug: Slug
@@ -304,6 +364,17 @@ class ChallengeSettings(Group):
     title: Title
     summary: Annotated[str, StringConstraints(max_length=1000)] = ""
     """A sentence or two for the home page."""
+    draft: bool = False
+    """Only its organisers and the site's admins see a draft. They can submit to it, and delete it."""
+    logo: Name | None = None
+    """The name of one of the challenge's images."""
+    description: Markdown = ""
+    """Markdown, for the front page."""
+    agreement: Markdown = Field("", title="Data-use agreement")
+    """Markdown. Everyone must accept it before they download or submit, and again whenever it changes."""
+    licences: LicenceRule = LicenceRule()
+    download_finalists: bool = Field(False, title="Organisers may download finalists' containers")
+    """Participants read this before they submit. It covers only what is submitted while it is set."""
     joining: Annotated[Literal["open", "approval"], AnyCase] = "open"
     """Whether anyone may take part, or only those whom an organiser lets in."""
     team_size: int = Field(10, ge=1, le=1000)
@@ -333,6 +404,9 @@ class ChallengeSettings(Group):
             if (parent := phase.submission.parent) and parent not in slugs[:position]:
                 hint = suggest(parent, slugs[:position]) or " List the parent first."
                 yield f'phases.{position}.submission.parent: "{parent}" is not an earlier phase.{hint}'
+            for slug in phase.may_reveal:
+                if slug not in slugs:
+                    yield f'phases.{position}.may_reveal: there is no phase "{slug}".{suggest(slug, slugs)}'
         for position, board in enumerate(self.combined_boards):
             field = f"combined_boards.{position}.phases"
             yield from _doubled(field, board.phases)

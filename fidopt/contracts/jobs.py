@@ -15,6 +15,8 @@ from fidopt.contracts.interfaces import Socket
 
 PREDICTIONS_FILE = "predictions.json"
 METRICS_FILE = "metrics.json"
+REJECTION_FILE = "rejection.txt"
+"""An organiser's evaluator rejects a submission by writing the reason there."""
 
 # Evaluators take a file's name from the end of its address, and have no network to follow it.
 _SITE = "https://fidopt.invalid"

@@ -1,7 +1,7 @@
 """What an SPDX licence expression allows: a dataset's use, and a method's place on a leaderboard."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 from fidopt.contracts.errors import Refusal
@@ -21,6 +21,9 @@ DATASET_LICENCES = (
 )
 """The open licences that allow commercial use of a dataset."""
 
+NOT_OPEN = "is not among the open ones"
+"""How the reason ends when an entry is unranked for its licence. Stored submissions hold these words."""
+
 _UNSTATED = ("noassertion", "none")
 _LONGEST_EXPRESSION = 300
 _USES: tuple[Use, ...] = ("open", "non-commercial", "ask")
@@ -33,16 +36,17 @@ def dataset_use(spdx: str) -> Use:
 
 
 @cache
-def method_standing(spdx: str | None) -> Standing:
-    return _STANDINGS[_worst_part(spdx, _method_grade)] if spdx and spdx.strip() else "refused"
+def method_standing(spdx: str | None, also_open: tuple[str, ...] = ()) -> Standing:
+    grade = partial(_method_grade, also_open=also_open)
+    return _STANDINGS[_worst_part(spdx, grade)] if spdx and spdx.strip() else "refused"
 
 
-def why_unranked(variant: str | None, licences: Iterable[str | None]) -> str | None:
+def why_unranked(variant: str | None, licences: Iterable[str | None], also_open: tuple[str, ...] = ()) -> str | None:
     """Why an entry is shown but not ranked: it is a variant of a method, or one of its licences is not open."""
     if variant:
         return f"a variant ({variant})"
-    closed = [licence for licence in licences if method_standing(licence) != "ranked"]
-    return f"its licence ({closed[0] or 'none'}) is not among the open ones" if closed else None
+    closed = [licence for licence in licences if method_standing(licence, also_open) != "ranked"]
+    return f"its licence ({closed[0] or 'none'}) {NOT_OPEN}" if closed else None
 
 
 def _among(key: str, licences: tuple[str, ...]) -> bool:
@@ -55,8 +59,9 @@ def _dataset_grade(key: str) -> int:
     return 1 if any(mark in f"{key.casefold()}-" for mark in ("-nc-", "non-commercial", "noncommercial")) else 2
 
 
-def _method_grade(key: str) -> int:
-    if _among(key, METHOD_LICENCES):
+def _method_grade(key: str, also_open: tuple[str, ...]) -> int:
+    # The parser replaces an older name, such as GPL-3.0, with today's.
+    if _among(key, METHOD_LICENCES) or _among(key, tuple(_parse(name).key for name in also_open)):
         return 0
     return 2 if _among(key, _UNSTATED) else 1
 

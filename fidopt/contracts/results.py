@@ -1,13 +1,32 @@
 """What one person may know of one submission."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, StringConstraints
 
-from fidopt.contracts.documents import OrLater
+from fidopt.contracts.documents import Contract, OrLater
 from fidopt.contracts.rows import diagnoses
 from fidopt.contracts.runs import Cause
+
+LONGEST_REASON = 1000
+"""Of a rejection, in characters."""
+
+
+class RejectionRequest(Contract):
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_REASON)]
+    """The participant reads it."""
+
+
+class EvaluatorRunView(BaseModel):
+    """For organisers: one time that an evaluator scored a submission, or tried to."""
+
+    number: int
+    """From 1, the oldest first."""
+    time: datetime
+    edition: int | None
+    """None for a try-out."""
+    outcome: OrLater[Literal["scored", "failed", "rejected"]]
 
 
 class CaseView(BaseModel):
@@ -33,7 +52,7 @@ class SubmissionView(BaseModel):
     created_at: datetime
     finished_at: datetime | None
 
-    state: OrLater[Literal["queued", "running", "scoring", "scored", "refused", "failed", "cancelled"]]
+    state: OrLater[Literal["queued", "running", "scoring", "scored", "refused", "failed", "cancelled", "rejected"]]
     is_final: bool
     fault: OrLater[Literal["participant", "organiser", "platform"]] | None
     message: str

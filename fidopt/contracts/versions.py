@@ -113,6 +113,9 @@ _CASE_SET_KEYS = {
     "interface": "inputs outputs task",
     "interface.inputs": _SOCKET_KEYS,
     "interface.outputs": _SOCKET_KEYS,
+    "interface.alternatives": "inputs outputs",
+    "interface.alternatives.inputs": _SOCKET_KEYS,
+    "interface.alternatives.outputs": _SOCKET_KEYS,
     "description": "format task modalities dimension channels registration variant settings",
 }
 
@@ -129,7 +132,8 @@ def case_set_for_checksum(case_set: "CaseSet", *keys: str) -> str:
 
 
 def interface_for_checksum(interface: "Interface") -> dict[str, Any]:
-    return _stable_dump(interface, {"": _CASE_SET_KEYS["interface"], "inputs": _SOCKET_KEYS, "outputs": _SOCKET_KEYS})
+    inside = (place for place in _CASE_SET_KEYS if place.startswith("interface"))
+    return _stable_dump(interface, {place.partition(".")[2]: _CASE_SET_KEYS[place] for place in inside})
 
 
 def _stable_dump(document: BaseModel, first_keys: Mapping[str, str], **options: Any) -> dict[str, Any]:

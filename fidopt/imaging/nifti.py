@@ -13,7 +13,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from fidopt.contracts.errors import Refusal
 from fidopt.imaging.declared import Segment
-from fidopt.imaging.geometry import Volume
+from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.nifti_header import LONGEST_HEADER, RAS_DISPLACEMENT, Header, pack_header, parse_header
 
 _LABEL = re.compile(r'<Label Key="(\d{1,9})"[^<>]{0,300}>\s*(?:<!\[CDATA\[)?([^<>\]]{1,200})')
@@ -80,6 +80,22 @@ def read_volume(path: Path, header: Header, *, dimension: int | None = None, laz
             check_finite(voxels[rows])
         return Volume(voxels, grid)
     return Volume(check_finite(_as_voxels(_read_stored(path, header), header, grid.shape, ...)), grid)
+
+
+def read_any_volume(path: Path, header: Header) -> Volume:
+    """It may hold NaN, and may be a series of volumes. A series has four axes, placed as ITK places them."""
+    if header.extent(3) == 1 or header.components > 1:
+        grid = header.grid()
+        return Volume(_as_voxels(_read_stored(path, header), header, grid.shape, ...), grid)
+    space, axes = replace(header, extents=(*header.extents[:3], 1, *header.extents[4:])).grid(3), np.eye(4)
+    axes[:3, :3] = space.axes
+    grid = Grid(
+        (*space.size, header.extent(3)),
+        (*space.spacing, header.seconds_between_volumes),
+        (*space.origin, header.first_second),
+        tuple(axes.ravel().tolist()),
+    )
+    return Volume(_scaled(_read_stored(path, header), header).reshape(grid.shape), grid)
 
 
 def read_array(path: Path, header: Header) -> NDArray[Any]:

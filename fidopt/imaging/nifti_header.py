@@ -29,13 +29,13 @@ _LAYOUTS = {
         "dim": (40, "8h"), "intent": (68, "h"), "datatype": (70, "h"), "bitpix": (72, "h"), "pixdim": (76, "8f"),
         "offset": (108, "f"), "scaling": (112, "2f"), "units": (123, "B"), "forms": (252, "2h"),
         "qform": (256, "6f"), "sform": (280, "12f"), "magic": (344, "4s"),
-        "parameter": (56, "f"), "description": (148, "80s"), "intent_name": (328, "16s"),
+        "parameter": (56, "f"), "description": (148, "80s"), "intent_name": (328, "16s"), "time_offset": (136, "f"),
     },
     540: {
         "magic": (4, "8s"), "datatype": (12, "h"), "bitpix": (14, "h"), "dim": (16, "8q"), "pixdim": (104, "8d"),
         "offset": (168, "q"), "scaling": (176, "2d"), "forms": (344, "2i"), "qform": (352, "6d"),
         "sform": (400, "12d"), "units": (500, "i"), "intent": (504, "i"),
-        "parameter": (80, "d"), "description": (240, "80s"), "intent_name": (508, "16s"),
+        "parameter": (80, "d"), "description": (240, "80s"), "intent_name": (508, "16s"), "time_offset": (216, "d"),
     },
 }  # fmt: skip
 _MAGIC = {348: b"n+1\0", 540: b"n+2\0\r\n\x1a\n"}
@@ -66,6 +66,18 @@ class Header:
     def millimetres(self) -> float:
         """The length of the header's unit. `grid` is in millimetres already."""
         return _MILLIMETRES_PER_UNIT.get(self.fields["units"][0] & 7, 1.0)
+
+    @property
+    def seconds_between_volumes(self) -> float:
+        return abs(self.fields["pixdim"][4]) * self._seconds or 1.0
+
+    @property
+    def first_second(self) -> float:
+        return self.fields["time_offset"][0] * self._seconds
+
+    @property
+    def _seconds(self) -> float:
+        return {16: 1e-3, 24: 1e-6}.get(self.fields["units"][0] & 56, 1.0)
 
     @property
     def value_step(self) -> float:
@@ -160,21 +172,22 @@ def as_single_file(pair_header: bytes) -> tuple[bytes, int] | None:
 def pack_header(grid: Grid, dtype: np.dtype[Any], components: int) -> bytes:
     """A header without any text. It is NIfTI-1, which every tool reads, unless an axis is too long for that."""
     length = 348 if max(grid.size) < 1 << 15 else 540
-    count = grid.dimension
+    count, is_series = min(grid.dimension, 3), grid.dimension == 4
     axes, origin = np.eye(3), np.zeros(3)
-    axes[:count, :count], origin[:count] = grid.axes, grid.origin
+    axes[:count, :count], origin[:count] = grid.axes[:count, :count], grid.origin[:count]
     axes, origin = _RAS_TO_LPS @ axes, _RAS_TO_LPS @ origin
     spacing, handedness = (*grid.spacing, 1.0)[:3], np.sign(np.linalg.det(axes))
     fields = {
         "magic": [_MAGIC[length]],
-        "dim": [5 if components > 1 else count, *(*grid.size, 1)[:3], 1, components, 1, 1],
+        "dim": [5 if components > 1 else grid.dimension, *(*grid.size, 1, 1)[:4], components, 1, 1],
         "intent": [VECTOR if components > 1 else 0],
         "datatype": [next(code for code, name in _TYPES.items() if np.dtype(name) == dtype)],
         "bitpix": [dtype.itemsize * 8],
-        "pixdim": [handedness, *spacing, 0, 0, 0, 0],
+        "pixdim": [handedness, *spacing, grid.spacing[3] if is_series else 0, 0, 0, 0],
+        "time_offset": [grid.origin[3] if is_series else 0],
         "offset": [length + 4],
         "scaling": [1, 0],
-        "units": [2],
+        "units": [10 if is_series else 2],
         "forms": [1, 1],
         "qform": [*_quaternion(axes * [1, 1, handedness]), *origin],
         "sform": np.column_stack([axes * spacing, origin]).ravel().tolist(),

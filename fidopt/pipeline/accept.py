@@ -6,10 +6,13 @@ from pathlib import Path
 from fidopt.contracts.acceptance import ACCEPT_FILE, ACCEPTED_FILE, Accepted, AcceptItem, AcceptRequest, Geometry
 from fidopt.contracts.documents import read_document
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.runs import Failure
+from fidopt.contracts.interfaces import Interface
+from fidopt.contracts.runs import Cause, Failure
 from fidopt.imaging.nifti import read_header
 from fidopt.imaging.ome_zarr import store_grids
 from fidopt.pipeline.cases import Cases
+from fidopt.pipeline.files import files_under
+from fidopt.pipeline.prediction_files import danger_of
 from fidopt.pipeline.score import EVALUATOR_LIMITS, our_evaluator, run_evaluator
 from fidopt.sandbox.base import Cancelled, Sandbox
 
@@ -29,7 +32,10 @@ def accept_outputs(
     Given the cases' `input_grids`, it reads none of their files.
     """
     grids = grids or {case_id: input_grids(cases, case_id) for case_id in outputs}
-    items = {case_id: _describe_item(str(number), *grids[case_id][:2]) for number, case_id in enumerate(outputs)}
+    items = {
+        case_id: _describe_item(str(number), cases.interface_of(case_id), *grids[case_id][:2])
+        for number, case_id in enumerate(outputs)
+    }
     for case_id, item in items.items():
         link_or_copy(outputs[case_id], folder / "input" / item.folder)
     request = AcceptRequest(
@@ -41,7 +47,20 @@ def accept_outputs(
         classes=cases.evaluation.classes if cases.interface.task else (),
         items=tuple(items.values()),
     )
-    return dict(zip(items, run_accept(sandbox, request, folder, cancelled), strict=True))
+    results = zip(items.items(), run_accept(sandbox, request, folder, cancelled), strict=True)
+    return {case_id: _unless_dangerous(item, result) for (case_id, item), result in results}
+
+
+def _unless_dangerous(item: AcceptItem, result: Path | Failure) -> Path | Failure:
+    """What `accept` did not rewrite is held to the rules of predictions for an organiser's evaluator."""
+    if isinstance(result, Failure):
+        return result
+    for socket in item.outputs:
+        is_copied = socket.unchanged or socket.kind == "folder"
+        for file in filter(Path.is_file, files_under(result / socket.relative_path)) if is_copied else ():
+            if problem := danger_of(file):
+                return Failure(cause=Cause.INVALID_OUTPUT, detail=f"{file.relative_to(result).as_posix()!a} {problem}")
+    return result
 
 
 def run_accept(
@@ -66,5 +85,8 @@ def input_grids(cases: Cases, case_id: str) -> list[Geometry]:
     return list(map(Geometry.model_validate, grids))
 
 
-def _describe_item(name: str, grid: Geometry | None = None, moving_grid: Geometry | None = None) -> AcceptItem:
-    return AcceptItem(folder=name, grid=grid, moving_grid=moving_grid)
+def _describe_item(
+    name: str, interface: Interface, grid: Geometry | None = None, moving_grid: Geometry | None = None
+) -> AcceptItem:
+    outputs = () if interface.task else interface.outputs
+    return AcceptItem(folder=name, grid=grid, moving_grid=moving_grid, outputs=outputs)

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
-from fidopt.contracts.interfaces import Interface, Socket
+from fidopt.contracts.interfaces import IMAGE_ENDINGS, Interface, Socket
 from fidopt.contracts.locations import cache_folder
 
 
@@ -28,6 +28,11 @@ def visible_entries(folder: Path) -> list[Path]:
 
 def files_under(path: Path) -> list[Path]:
     return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+
+
+def image_ending(file: Path) -> str:
+    """Such as `.nii.gz`, in lower case. Empty if the name is not an image's."""
+    return next((ending for ending in IMAGE_ENDINGS if file.name.lower().endswith(ending)), "")
 
 
 def checksum_of(root: Path, files: Iterable[Path]) -> str:
@@ -50,8 +55,10 @@ def read_json_value(path: Path) -> Any:
 
 
 def output_files(interface: Interface, socket: Socket, folder: Path) -> list[Path]:
-    """A socket's file, or the files directly in its folder that belong to no other socket."""
+    """A socket's file or tree, or the files directly in an image's folder that belong to no other socket."""
     path = folder / socket.relative_path
+    if socket.kind == "folder":
+        return files_under(path) if path.is_dir() else []
     if not socket.is_folder:
         return [path] if path.is_file() else []
     others = {folder / other.relative_path for other in interface.outputs}
@@ -61,7 +68,7 @@ def output_files(interface: Interface, socket: Socket, folder: Path) -> list[Pat
 def describe_missing(interface: Interface, folder: Path) -> str | None:
     """Names the outputs that must be there and are not, and what is there instead."""
     missing = [
-        f"an image in /output/{socket.relative_path}" if socket.is_folder else f"/output/{socket.relative_path}"
+        f"{'an image in ' * socket.is_folder}{'files in ' * (socket.kind == 'folder')}/output/{socket.relative_path}"
         for socket in interface.outputs
         if not socket.optional and not output_files(interface, socket, folder)
     ]

@@ -49,7 +49,7 @@ def stage_predictions(predictions: Path, input_folder: Path) -> None:
     problems = [
         f"{file.relative_to(input_folder).as_posix()!a} {problem}"
         for file in files_under(input_folder)
-        if (problem := _danger(file))
+        if (problem := danger_of(file))
     ]
     if (input_folder / INPUTS_FILE).exists():
         problems.append(f"{INPUTS_FILE} is a name that the evaluator's input needs. Rename it.")
@@ -128,7 +128,7 @@ def _copy_folder(source: Path, folder: Path) -> None:
         link_or_copy(entries[name], folder / unwrapped)
 
 
-def _danger(file: Path) -> str | None:
+def danger_of(file: Path) -> str | None:
     suffix = file.suffix.casefold()
     if suffix in _PICKLES or (suffix in (".npy", ".npz") and not _holds_only_numbers(file)):
         return "is or may hold a pickle, which runs code when it is read. Save plain arrays or images."

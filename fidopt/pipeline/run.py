@@ -26,7 +26,8 @@ def run_case(
     """Leaves the logs in `folder`, and in `folder/output` the declared outputs of a run that succeeded."""
     stage_case(cases, case_id, folder / "input", algorithm)
     patient = cases.entry(case_id).patient
-    return run_staged(sandbox, algorithm, cases.interface, patient, folder, limits, gpu=gpu, cancelled=cancelled)
+    interface = cases.interface_of(case_id)
+    return run_staged(sandbox, algorithm, interface, patient, folder, limits, gpu=gpu, cancelled=cancelled)
 
 
 def run_staged(

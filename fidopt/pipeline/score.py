@@ -7,13 +7,15 @@ from typing import Any
 
 from fidopt.contracts.documents import content_problem
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import INPUTS_FILE, READING_FILE, Socket
-from fidopt.contracts.jobs import METRICS_FILE, PREDICTIONS_FILE, Job, SocketValue, describe_job, new_pk
+from fidopt.contracts.interfaces import INPUTS_FILE, READING_FILE
+from fidopt.contracts.jobs import METRICS_FILE, PREDICTIONS_FILE, REJECTION_FILE, Job, SocketValue, describe_job, new_pk
+from fidopt.contracts.results import LONGEST_REASON
 from fidopt.contracts.runs import Cause, Limits, Outcome
-from fidopt.contracts.text import Progress, silently
+from fidopt.contracts.text import Progress, printable, silently
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import output_files, read_json_value
+from fidopt.pipeline.files import read_json_value
 from fidopt.pipeline.geometry import geometry_method, segment_both
+from fidopt.pipeline.own_sockets import stage_outputs
 from fidopt.sandbox.base import Cancelled, Program, Sandbox
 from fidopt.sandbox.logs import last_line
 
@@ -31,6 +33,18 @@ class EvaluatorFailed(Exception):
 
     def __str__(self) -> str:
         return self.last_line
+
+    @property
+    def exited_by_itself(self) -> bool:
+        return self.outcome.failure is not None and self.outcome.failure.cause is Cause.CRASHED
+
+
+class EvaluatorRejected(EvaluatorFailed):
+    """An organiser's evaluator has turned the submission down, with a reason that is meant for the participant."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"It rejected the submission: {reason}", Outcome())
+        self.reason = reason
 
 
 def evaluate(
@@ -54,8 +68,7 @@ def evaluate(
     outcomes = outcomes or {}
     jobs = _stage_jobs(cases, outputs, outcomes, folder / "input", inline=evaluator is not None)
     if evaluator:
-        run_evaluator(sandbox, evaluator, folder, limits, truth=truth, gpu=gpu, cancelled=cancelled)
-        return _read_metrics(folder)
+        return _run_own_evaluator(sandbox, evaluator, folder, limits, truth=truth, gpu=gpu, cancelled=cancelled)
     for case_id, segmentations in (geometry or {}).items():
         if case_id in jobs:
             link_or_copy(segmentations, folder / "input" / jobs[case_id] / "geometry")
@@ -106,8 +119,7 @@ def evaluate_predictions(
     from fidopt.pipeline.prediction_files import stage_predictions
 
     stage_predictions(predictions, folder / "input")
-    run_evaluator(sandbox, evaluator, folder, limits, truth=truth, gpu=gpu, cancelled=cancelled)
-    return _read_metrics(folder)
+    return _run_own_evaluator(sandbox, evaluator, folder, limits, truth=truth, gpu=gpu, cancelled=cancelled)
 
 
 def render_cases(sandbox: Sandbox, cases: Cases, outputs: Mapping[str, Path], folder: Path) -> Path:
@@ -127,6 +139,30 @@ def run_evaluator(sandbox: Sandbox, program: Program, folder: Path, limits: Limi
         exited_by_itself = outcome.failure.cause is Cause.CRASHED
         line = last_line(folder / "stderr.log") if exited_by_itself else ""
         raise EvaluatorFailed(line or outcome.failure.cause.sentence.replace("algorithm", "evaluator"), outcome)
+
+
+def _run_own_evaluator(
+    sandbox: Sandbox, evaluator: Program, folder: Path, limits: Limits, **options: Any
+) -> dict[str, Any]:
+    """A rejection counts with any exit code, but not from an evaluator that was stopped at a limit."""
+    try:
+        run_evaluator(sandbox, evaluator, folder, limits, **options)
+    except EvaluatorFailed as failed:
+        if failed.exited_by_itself:
+            _raise_rejection(folder)
+        raise
+    _raise_rejection(folder)
+    return _read_metrics(folder)
+
+
+def _raise_rejection(folder: Path) -> None:
+    if not (file := folder / "output" / REJECTION_FILE).is_file():
+        return
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        reason = printable(text.read(LONGEST_REASON)).strip()
+    if not reason:
+        raise EvaluatorFailed(f"/output/{REJECTION_FILE} is empty. Write the reason into it.", Outcome(exit_code=0))
+    raise EvaluatorRejected(reason)
 
 
 def _read_metrics(folder: Path) -> dict[str, Any]:
@@ -177,24 +213,13 @@ def _stage_jobs(
         outcome = outcomes.get(case_id, Outcome())
         if outcome.failure is None:
             pk = new_pk()
-            values = [
-                _stage_output(socket, file, input_folder / pk / "output", inline)
-                for socket in cases.interface.outputs
-                for file in output_files(cases.interface, socket, output)
-            ]
+            values = stage_outputs(cases.interface_of(case_id), output, input_folder / pk / "output", inline=inline)
             if not inline and (note := output / READING_FILE).is_file() and not note.is_symlink():
                 link_or_copy(note, input_folder / pk / "output" / READING_FILE)
             jobs[case_id] = Job(pk, _describe_inputs(cases, case_id), values, outcome.seconds or None)
     (input_folder / PREDICTIONS_FILE).write_text(json.dumps([describe_job(job) for job in jobs.values()]))
     (input_folder / INPUTS_FILE).write_text("[]")
     return {case_id: job.pk for case_id, job in jobs.items()}
-
-
-def _stage_output(socket: Socket, file: Path, job_output: Path, inline: bool) -> SocketValue:
-    pk = new_pk()
-    target = job_output / socket.relative_path
-    link_or_copy(file, target / (pk + file.suffix) if socket.is_folder else target)
-    return SocketValue(socket, file.name, read_json_value(file) if socket.kind == "value" and inline else None, pk)
 
 
 def _describe_inputs(cases: Cases, case_id: str) -> list[SocketValue]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fidopt.contracts.case_sets import CASE_SET_FILE, CaseEntry, CaseSet
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation, EvaluationCase
-from fidopt.contracts.interfaces import Socket
+from fidopt.contracts.interfaces import SLIDE_ENDINGS, Socket
 from fidopt.contracts.tasks import CaseDescription
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.landmarks import write_landmarks
@@ -18,7 +18,7 @@ from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.ome_zarr import write_store
 from fidopt.imaging.volumes import open_volume
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import checksum_of, files_under, read_json_value
+from fidopt.pipeline.files import checksum_of, files_under, image_ending, read_json_value
 from fidopt.tasks import task_interface, task_of
 from fidopt.tasks.base import CaseContent
 from fidopt.tasks.phantom import FEWEST_TISSUES, SIMULATED_CLASSES, Likeness, Phantom, phantom_grid, voxel_centres
@@ -108,18 +108,29 @@ def _write(folder: Path, role: str, content: Volume | NDArray[np.float64] | str,
 
 def _simulate_sockets(like: Cases, folder: Path, count: int) -> Cases:
     """For an organiser's own sockets. These cases have no ground truth, so they show only that an algorithm runs."""
-    inputs: list[dict[str, str]] = [{} for _ in range(count)]
+    kinds = list(dict.fromkeys(like.interface_of(case_id).inputs for case_id in like.ids))
+    # In the settings' order, since that of the cases is hidden.
+    kinds = [each.inputs for each in like.interface.alternatives or [like.interface] if each.inputs in kinds]
+    inputs: list[dict[str, str]] = [{} for _ in range(max(count, len(kinds)))]
     for socket in like.interface.inputs:
         real = [like.folder / entry.inputs[socket.slug] for entry in like.case_set.cases if socket.slug in entry.inputs]
         if not real:
             continue
         value = _blank([[read_json_value(file)] for file in real], _DEEPEST_VALUE) if socket.kind == "value" else None
         for seed, files in enumerate(inputs):
-            name = f"{socket.relative_path}/image.mha" if socket.is_folder else socket.relative_path
+            if socket.slug not in {each.slug for each in kinds[seed % len(kinds)]}:
+                continue
+            is_slide = image_ending(real[0]) in SLIDE_ENDINGS
+            image = "image.tif" if is_slide else f"image{image_ending(real[0])}"
+            name = f"{socket.relative_path}/{image}" if socket.is_folder else socket.relative_path
             path = folder / _simulated_id(seed) / name.lstrip("/")
             path.parent.mkdir(parents=True, exist_ok=True)
-            if socket.is_image:
+            if is_slide:
+                _write_slide(path, socket, seed)
+            elif socket.is_image:
                 _write_image(path, socket, real[0], seed)
+            elif socket.kind == "folder":
+                path.mkdir()
             elif socket.kind == "value":
                 write_document(path, value)
             else:
@@ -150,6 +161,27 @@ def _write_image(path: Path, socket: Socket, real: Path, seed: int) -> None:
     for _ in range(header.GetDimension() - 3):
         image = sitk.JoinSeries([image] * _LIST_LENGTH)
     sitk.WriteImage(image, path, useCompression=True)
+
+
+def _write_slide(path: Path, socket: Socket, seed: int) -> None:
+    """A tiled pyramid at half a micrometre a pixel, which OpenSlide opens."""
+    import tifffile
+
+    grid = phantom_grid(2, oblique=False)
+    anatomy = Phantom(grid, seed).seen_at(voxel_centres(grid))
+    stained = 240 - np.multiply.outer(np.clip(anatomy.brightness, 0, 1), (90, 170, 70))
+    pixels = (anatomy.body if socket.kind == "segmentation" else stained).astype(np.uint8)
+    with tifffile.TiffWriter(path) as slide:
+        for level, zoom in enumerate((16, 4, 1)):
+            slide.write(
+                pixels.repeat(zoom, axis=0).repeat(zoom, axis=1),
+                tile=(256, 256),
+                compression="zlib",
+                subfiletype=min(level, 1),
+                resolution=(1250 * zoom, 1250 * zoom),
+                resolutionunit="centimeter",
+                metadata=None,
+            )
 
 
 def _blank(values_by_case: list[list[Any]], depth: int) -> Any:

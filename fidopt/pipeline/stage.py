@@ -1,21 +1,20 @@
 """Fills an algorithm's input folder with one case: no truth, no name of the case and no header text."""
 
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.interfaces import INPUTS_FILE, TERMINOLOGY_FILE, Socket
-from fidopt.contracts.jobs import SocketValue, describe_values, new_pk
+from fidopt.contracts.jobs import SocketValue, describe_values
 from fidopt.contracts.methods import Method
 from fidopt.contracts.tasks import CaseDescription
 from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.volumes import open_level, open_volume
 from fidopt.pipeline.algorithms import Algorithm, Atlases
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import read_json_value
+from fidopt.pipeline.own_sockets import stage_own_input
 from fidopt.sandbox.trees import open_to_all
 
 
@@ -23,7 +22,7 @@ def stage_case(cases: Cases, case_id: str, input_folder: Path, algorithm: Algori
     input_folder.mkdir(parents=True, exist_ok=True)
     description = cases.case_set.description
     if description is None:
-        values = [_stage_own_input(socket, source, input_folder) for socket, source in cases.inputs(case_id)]
+        values = [stage_own_input(socket, source, input_folder) for socket, source in cases.inputs(case_id)]
     else:
         method = algorithm.method if algorithm else None
         values = [
@@ -39,18 +38,6 @@ def write_description(description: CaseDescription, algorithm: Algorithm | None,
         description = description.model_copy(update={"variant": algorithm.variant, "settings": algorithm.settings})
     text = description.model_dump_json(indent=2, exclude=None if description.classes else {"classes"})
     (input_folder / "case.json").write_bytes(text.encode())
-
-
-def _stage_own_input(socket: Socket, source: Path, input_folder: Path) -> SocketValue:
-    """These images lost their header text when they were imported."""
-    pk = new_pk()
-    target = input_folder / socket.relative_path
-    if socket.is_folder:
-        target /= pk + source.suffix
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # Not a link, whose dates would tell one case from another.
-    shutil.copyfile(source, target)
-    return SocketValue(socket, target.name, read_json_value(source) if socket.kind == "value" else None, pk)
 
 
 def _stage_image(socket: Socket, source: Path, input_folder: Path, large: bool, method: Method | None) -> SocketValue:

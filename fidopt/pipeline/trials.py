@@ -137,8 +137,9 @@ def sample_outputs(
 ) -> dict[str, Path]:
     """For each case, a folder of accepted outputs."""
     written = Interface(inputs=cases.interface.outputs, outputs=cases.interface.outputs)
+    folders = folder / "outputs", folder / "import"
     try:
-        sample = import_cases(sandbox, source, written, folder / "outputs", folder / "import", cancelled=cancelled)
+        sample = import_cases(sandbox, source, written, *folders, outputs_of=cases, cancelled=cancelled)
     except Refusal as refusal:
         raise Refusal(
             f"evaluator.sample: it is read as cases are, with the outputs as its sockets. {refusal}"

@@ -13,6 +13,7 @@ from fidopt_server.accounts.audit import audit
 from fidopt_server.accounts.proofs import use_proof
 from fidopt_server.accounts.verification import challenges_of
 from fidopt_server.boards.renaming import rename_on_boards
+from fidopt_server.challenges.agreements import acceptances_by
 from fidopt_server.challenges.members import leave_team, members
 from fidopt_server.challenges.quotas import lock_quotas
 from fidopt_server.database.base import Table, now
@@ -37,6 +38,7 @@ from fidopt_server.site import discard_files
 from fidopt_server.submissions.flow import cancel_submission
 from fidopt_server.submissions.status import view_submission
 from fidopt_server.uploads.stored import discard_uploads_of
+from fidopt_server.visibility import owned_by, visible_to
 
 _BEFORE_A_NAME = (
     r"^(Verified|Withdrew the verification of|Issued a reset link for|Made a token for|Set the role of|Granted .*? to) "
@@ -58,12 +60,14 @@ def personal_data(session: Session, account: Account) -> dict[str, Any]:
         .outerjoin(Team, Team.id == Membership.team_id)
         .where(Membership.account_id == account.id)
     )
-    sent = select(Submission).filter_by(account_id=account.id).order_by(Submission.created_at)
+    joined = joined.where(visible_to(account))
+    sent = select(Submission).filter_by(account_id=account.id).where(owned_by(account)).order_by(Submission.created_at)
     return {
         "account": {name: getattr(account, name) for name in own.split()},
         "identities": rows(Identity, "issuer subject"),
         "tokens": rows(Token, "kind label created_at expires_at"),
         "challenges": [dict(row) for row in session.execute(joined).mappings()],
+        "agreements": acceptances_by(session, account),
         "submissions": [
             view_submission(session, each, account).model_dump(mode="json")
             | {name: getattr(each, name) for name in ("licence", "comment", "supplementary_url", "upload_id")}

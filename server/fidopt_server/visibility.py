@@ -1,16 +1,38 @@
 """Who may see what. Pages, the API and downloads all ask here, so that they cannot disagree."""
 
-from sqlalchemy import ColumnElement, or_, select, true
+from sqlalchemy import ColumnElement, Select, or_, select, true
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.submissions import Bundle
 from fidopt_server.accounts.accounts import organises
+from fidopt_server.challenges.agreements import require_agreement
 from fidopt_server.challenges.members import require_parent, why_not_admitted
-from fidopt_server.challenges.queries import team_id_of
+from fidopt_server.challenges.queries import no_such_challenge, team_id_of
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import Account, CaseSetVersion, Challenge, Membership, Phase, Role, State, Submission
 from fidopt_server.refusals import Forbidden, NotFound
+
+
+def _organised(account: Account) -> Select[int]:
+    return select(Membership.challenge_id).filter_by(account_id=account.id, role=Role.ORGANISER)
+
+
+def visible_to(viewer: Account | None) -> ColumnElement[bool]:
+    """A condition on challenges, which every list of them needs: a draft is for its organisers and the admins."""
+    if viewer is None:
+        return ~Challenge.is_draft
+    return true() if viewer.is_admin else or_(~Challenge.is_draft, Challenge.id.in_(_organised(viewer)))
+
+
+def may_see_challenge(session: Session, challenge: Challenge, viewer: Account | None) -> bool:
+    return not challenge.is_draft or organises(session, viewer, challenge.id)
+
+
+def require_visible(session: Session, slug: str, viewer: Account | None) -> None:
+    """A draft gets the same answer as a challenge that does not exist."""
+    if session.scalar(select(Challenge.id).where(Challenge.slug == slug, visible_to(viewer))) is None:
+        raise no_such_challenge(slug)
 
 
 def is_withheld(session: Session, phase: Phase, viewer: Account | None) -> bool:
@@ -27,15 +49,15 @@ def owns(session: Session, submission: Submission, viewer: Account | None) -> bo
 
 
 def owned_by(account: Account) -> ColumnElement[bool]:
-    """`owns`, as a condition on submissions."""
+    """The submissions that the account owns and may see."""
     teams = select(Membership.team_id).where(Membership.account_id == account.id)
-    return or_(Submission.account_id == account.id, Submission.team_id.in_(teams))
+    is_visible = Submission.phase_id.in_(select(Phase.id).join(Challenge).where(visible_to(account)))
+    return or_(Submission.account_id == account.id, Submission.team_id.in_(teams)) & is_visible
 
 
 def organised_by(viewer: Account) -> ColumnElement[bool]:
     """A condition on phases."""
-    challenges = select(Membership.challenge_id).filter_by(account_id=viewer.id, role=Role.ORGANISER)
-    return true() if viewer.is_admin else Phase.challenge_id.in_(challenges)
+    return true() if viewer.is_admin else Phase.challenge_id.in_(_organised(viewer))
 
 
 def organises_its_challenge(session: Session, submission: Submission, viewer: Account | None) -> bool:
@@ -46,7 +68,8 @@ def find_submission(session: Session, submission_id: str, viewer: Account | None
     """For its owners and the organisers. To anyone else it does not exist."""
     submission = session.get(Submission, submission_id)
     if submission is None or not (
-        owns(session, submission, viewer) or organises_its_challenge(session, submission, viewer)
+        (owns(session, submission, viewer) and not submission.phase.challenge.is_draft)
+        or organises_its_challenge(session, submission, viewer)
     ):
         raise NotFound("There is no such submission of yours.")
     return submission
@@ -93,7 +116,7 @@ def find_with_supplement(session: Session, submission_id: str, viewer: Account |
     """The supplementary file is public once the entry is on the board."""
     found = session.get(Submission, submission_id)
     is_entry = found and found.on_hidden_cases and found.state is State.SCORED and found.published
-    if found and is_entry and not (found.phase.is_blind or found.phase.withdrawn):
+    if found and is_entry and not (found.phase.is_blind or found.phase.withdrawn or found.phase.challenge.is_draft):
         return found
     return find_submission(session, submission_id, viewer)
 
@@ -113,15 +136,15 @@ def require_group_boards(session: Session, challenge: Challenge, viewer: Account
 
 
 def released_cases(session: Session, phase: Phase) -> CaseSetVersion | None:
-    """The development cases, once an organiser has published them."""
+    """A dataset's development cases once an organiser has published them, or the cases uploaded for try-outs."""
+    source = phase.settings.cases
     cases = session.get(CaseSetVersion, phase.try_out_case_set_id) if phase.try_out_case_set_id else None
-    return cases if cases and not cases.simulated and phase.settings.cases.release_development else None
+    return cases if cases and not cases.simulated and (source.release_development or source.try_out_folder) else None
 
 
 def test_inputs(phase: Phase) -> CaseSetVersion | None:
     """The cases whose inputs participants may know: only where predictions are taken, and not before the opening."""
-    opens_at = phase.settings.submission.opens_at
-    has_opened = phase.is_open and not (opens_at and now() < opens_at)
+    has_opened = phase.is_open and not phase.opens_after(now())
     return phase.edition.case_set if phase.edition and has_opened and phase.settings.accepts != "algorithms" else None
 
 
@@ -142,6 +165,7 @@ def find_bundle(session: Session, phase: Phase, bundle: Bundle, account: Account
     cases = offered_bundles(session, phase).get(bundle)
     if cases is None:
         raise NotFound(f'{phase.target} offers no download "{bundle}".')
+    require_agreement(session, phase.challenge, account)
     if bundle == "test-inputs":
         if phase.settings.submission.verified_only and not account.verified:
             raise Forbidden(f"The test inputs are for verified accounts. Ask an organiser to verify {account.name}.")

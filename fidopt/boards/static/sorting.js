@@ -1,4 +1,4 @@
-// Sorts a report's table. On the site the server does this, across pages.
+// Sorts the table of a report or an archive. On the site the server does this, across pages.
 
 for (const button of document.querySelectorAll(".board thead button")) {
   button.addEventListener("click", () => {

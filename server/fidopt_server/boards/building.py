@@ -1,6 +1,8 @@
 """Ranks the published results of one edition of a phase, and stores the board as a snapshot."""
 
+import hashlib
 import io
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,14 +17,15 @@ from fidopt.boards.design import apart_if_not_open, with_design
 from fidopt.boards.measuring import Measurements, measure, usual_patients
 from fidopt.boards.subgroups import Groups, measure_with_groups, measuring_digest, with_groups
 from fidopt.contracts.boards import Board, Entry
+from fidopt.contracts.challenges import LicenceRule
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.organising import Preview, RankChange
 from fidopt.contracts.scoring import Scoring
 from fidopt.tasks import task_of
 from fidopt_server.challenges.datasets import groups_of
+from fidopt_server.challenges.licence_rule import why_entry_unranked
 from fidopt_server.challenges.members import Owner, owners_of
 from fidopt_server.challenges.queries import lock_phase
-from fidopt_server.database.base import new_id
 from fidopt_server.database.tables import (
     Account,
     CaseRun,
@@ -78,7 +81,7 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
     groups = groups_of(session, edition)
     digest = measuring_digest(scoring, groups)
     newly_measured: list[MeasuredResult] = []
-    show = phase.settings.leaderboard.show
+    show, rule = phase.settings.leaderboard.show, phase.challenge.settings.licences
 
     def contenders_under(edition: Edition) -> list[Contender]:
         scored, unscored = [], []
@@ -87,11 +90,12 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
         for row in rows:
             stored, owner = row.MeasuredResult, owners.get(row.Submission.id)
             if row.result_id is None:
-                unscored.append(_entry(row, None, owner, show))
+                unscored.append(_entry(row, None, owner, show, rule))
                 continue
             if stored is None:
                 newly_measured.append(stored := _measure(session, row, scoring, groups, digest))
-            scored.append(Contender(_entry(row, stored.machine, owner, show), Measurements(**stored.measurements)))
+            entry = _entry(row, stored.machine, owner, show, rule)
+            scored.append(Contender(entry, Measurements(**stored.measurements)))
         if unscored and edition.corrects_id:
             earlier = session.get_one(Edition, edition.corrects_id)
             return scored + _with_old_scores(unscored, contenders_under(earlier), earlier, phase, scoring)
@@ -172,7 +176,7 @@ def _measure(
     return MeasuredResult(result_id=row.result_id, columns=digest, measurements=vars(measured), machine=machine)
 
 
-def _entry(row: Row[*tuple[Any, ...]], machine: str | None, owner: Owner | None, show: str) -> Entry:
+def _entry(row: Row[*tuple[Any, ...]], machine: str | None, owner: Owner | None, show: str, rule: LicenceRule) -> Entry:
     submission: Submission = row.Submission
     is_baseline, method = submission.purpose is Purpose.BASELINE, submission.method or {}
     return Entry(
@@ -188,7 +192,7 @@ def _entry(row: Row[*tuple[Any, ...]], machine: str | None, owner: Owner | None,
         machine=machine,
         comment=submission.comment,
         links=links_of(submission),
-        unranked_reason=submission.unranked_reason,
+        unranked_reason=why_entry_unranked(submission, rule),
     )
 
 
@@ -257,22 +261,27 @@ def _store(session: Session, measured: list[MeasuredResult]) -> None:
 
 def set_board(snapshot: Snapshot, board: Board) -> None:
     podium = board.model_dump(mode="json", include={"title", "official", "columns", "cases", "verdict"})
-    snapshot.stamp, snapshot.entries = new_id(), len(board.ranked)
+    snapshot.entries = len(board.ranked)
     snapshot.podium = podium | {"ranked": [line.model_dump(mode="json") for line in board.ranked[:_PODIUM]]}
     snapshot.board = board.model_dump_json().encode()
+    # From the content, so that a refresh that changes nothing leaves pages and their ETags as they are.
+    stamp = hashlib.sha256(snapshot.board)
+    stamp.update(json.dumps(snapshot.owners).encode())
+    stamp.update(snapshot.rank_draws or b"")
+    snapshot.stamp = stamp.hexdigest()
 
 
 def _fill(snapshot: Snapshot, phase: Phase, analysis: Analysis | None) -> None:
     board = analysis.board if analysis else Board(title=phase.settings.title)
     if analysis and shows_groups(phase):
         board = with_groups(analysis, public=True)
-    set_board(snapshot, board)
     snapshot.frozen_at = phase.frozen_at
     snapshot.owners = {each.entry.id: each.entry.owner for each in analysis.ranked} if analysis else {}
     snapshot.rank_draws = None
     if analysis and analysis.rank_draws is not None:
         np.save(stored := io.BytesIO(), analysis.rank_draws.astype(np.min_scalar_type(len(board.ranked))))
         snapshot.rank_draws = stored.getvalue()
+    set_board(snapshot, board)
 
 
 def preview_edition(session: Session, phase: Phase, edition: Edition) -> Preview:

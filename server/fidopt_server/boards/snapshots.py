@@ -1,5 +1,6 @@
 """Reads stored boards: a phase's, a challenge's combined board, or a track of the benchmark."""
 
+import hashlib
 import io
 import threading
 from collections import OrderedDict
@@ -122,7 +123,8 @@ def show_combined(
     stamps = [_stamp(session, phase) for phase in phases]
     if withheld or not stamps or None in stamps:
         return _nothing(heading.title, withheld)
-    stamp = repr((stamps, heading.title, heading.summary, heading.notes, method, by_method))
+    made_of = repr((stamps, heading.title, heading.summary, heading.notes, method, by_method))
+    stamp = hashlib.sha256(made_of.encode()).hexdigest()
     return Shown(_combined_boards.get(stamp, make), stamp)
 
 
@@ -162,6 +164,10 @@ class Target:
     phase: Phase | None = None
     parts: tuple[Phase, ...] = ()
     """Of a combined board or a track."""
+
+    @property
+    def phases(self) -> tuple[Phase, ...]:
+        return (self.phase,) if self.phase else self.parts
 
 
 def find_target(session: Session, challenge_slug: str, slug: str, viewer: Account | None) -> Target:

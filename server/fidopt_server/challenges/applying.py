@@ -1,7 +1,7 @@
 """Stores a challenge's settings. The forms and `fidopt challenge apply` both end here."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sqlalchemy import func, select
@@ -16,6 +16,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import find_method
 from fidopt_server.accounts.accounts import organises
 from fidopt_server.accounts.audit import audit
+from fidopt_server.challenges.agreements import keep_agreement
 from fidopt_server.challenges.baselines import retire_failed_baselines, takes_atlases
 from fidopt_server.challenges.datasets import NESTED, give_dataset, given_datasets, lock_benchmark, watch_corpus
 from fidopt_server.challenges.editions import (
@@ -31,7 +32,16 @@ from fidopt_server.challenges.editions import (
 from fidopt_server.challenges.imports import find_import, hidden_source, start_import, try_out_source
 from fidopt_server.challenges.queries import challenge_document, find_challenge, lock_phase
 from fidopt_server.database.base import Document
-from fidopt_server.database.tables import Account, Challenge, EditionState, KnownDataset, Membership, Phase, Role
+from fidopt_server.database.tables import (
+    Account,
+    Challenge,
+    EditionState,
+    KnownDataset,
+    Membership,
+    Phase,
+    Role,
+    Submission,
+)
 from fidopt_server.refusals import Conflict, Forbidden
 from fidopt_server.site import Site
 
@@ -92,7 +102,8 @@ def _find_or_create(session: Session, account: Account | None, settings: Challen
     if challenge and challenge.slug != settings.slug:
         raise Conflict(f'slug: there is a challenge "{challenge.slug}". Use that spelling, or choose another slug.')
     if challenge is None:
-        challenge = Challenge(slug=settings.slug, document=settings.model_dump(mode="json", exclude=NESTED))
+        document = settings.model_dump(mode="json", exclude=NESTED)
+        challenge = Challenge(slug=settings.slug, document=document, is_draft=settings.draft)
         session.add(challenge)
         session.flush()
         audit(session, challenge.id, account, "Created the challenge.")
@@ -109,13 +120,16 @@ def _store(
     wanted = {each.slug: each for each in settings.phases}
     problems = [f'uploads: there is no phase "{slug}".' for slug in uploads if slug not in wanted]
     problems += _structure_problems(session, challenge, known, wanted)
+    problems += _own_problems(session, challenge, settings, known.values())
     for position, each in enumerate(wanted.values() if not problems else ()):
         found = _phase_problems(session, account, challenge, known.get(each.slug), each, uploads.get(each.slug, {}))
         problems += [f"phases.{position}.{problem}" for problem in found]
     if problems:
         raise Refusal.listing("Nothing was changed, because of these settings:", problems)
+    ranks_change = settings.licences != challenge.settings.licences
     _store_own_settings(session, account, challenge, settings)
     for slug, phase in known.items():
+        phase.board_revision += ranks_change
         if slug not in wanted and not phase.withdrawn:
             phase.withdrawn, phase.is_open = True, False
             audit(session, challenge.id, account, f"{slug}: removed the phase.")
@@ -137,6 +151,28 @@ def _structure_problems(
         for slug, phase in listed.items()
         if slug not in wanted and has_entries(session, phase)
     ]
+
+
+def _own_problems(
+    session: Session, challenge: Challenge, settings: ChallengeSettings, phases: Iterable[Phase]
+) -> Iterator[str]:
+    if settings.draft and challenge.is_benchmark:
+        yield "draft: the benchmark is always public. Make a challenge."
+    elif settings.draft and not challenge.is_draft and _has_participants_entries(session, challenge):
+        # An old copy of challenge.yml must not hide a running challenge, nor make its entries deletable.
+        yield "draft: participants have submitted, so the challenge cannot become a draft again. Set it to false."
+    if settings.licences != challenge.settings.licences:
+        yield from (
+            f"licences: the board of {phase.slug} is frozen. Unfreeze it to change this."
+            for phase in phases
+            if phase.frozen_at
+        )
+
+
+def _has_participants_entries(session: Session, challenge: Challenge) -> bool:
+    senders = select(Submission.account_id).join(Phase).where(Phase.challenge_id == challenge.id)
+    accounts = session.scalars(select(Account).where(Account.id.in_(senders))).all()
+    return not all(organises(session, account, challenge.id) for account in accounts)
 
 
 def _phase_problems(
@@ -165,10 +201,11 @@ def _store_own_settings(
 ) -> None:
     document = settings.model_dump(mode="json", exclude=NESTED)
     combined = {board.slug: board.model_dump(mode="json") for board in settings.combined_boards}
-    old, new = challenge.document | {"combined_boards": challenge.combined}, document | {"combined_boards": combined}
-    for change in describe_changes(old, new):
+    old = challenge.settings.model_dump(mode="json", exclude=NESTED) | {"combined_boards": challenge.combined}
+    for change in describe_changes(old, document | {"combined_boards": combined}):
         audit(session, challenge.id, account, f"Changed {change}.")
-    challenge.document, challenge.combined = document, combined
+    challenge.document, challenge.combined, challenge.is_draft = document, combined, settings.draft
+    keep_agreement(session, challenge)
 
 
 def _store_phase(
@@ -187,7 +224,10 @@ def _store_phase(
             phase.is_open = False
         if settings.leaderboard.blind and not old.leaderboard.blind:
             phase.released_at = None
-        if old.cases.release_development and not settings.cases.release_development:
+        if (old.cases.release_development, old.cases.try_out_folder) != (
+            settings.cases.release_development,
+            settings.cases.try_out_folder,
+        ):
             phase.try_out_case_set_id = None
     phase.document, phase.withdrawn, phase.settled = document, False, False
     session.add(phase)

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
-from fidopt.contracts.challenges import FILE_SETTINGS, FileRole, PhaseSettings
+from fidopt.contracts.challenges import FILE_SETTINGS, FileRole, PhaseSettings, upload_kind
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.scoring import Scoring
-from fidopt.contracts.uploads import UploadKind
 from fidopt.contracts.versions import SCORER_VERSION, corrections_since, is_later_scorer
 from fidopt.pipeline.trials import order_problems, path_problems
 from fidopt_server.accounts.audit import audit
-from fidopt_server.challenges.imports import CHECK_SECONDS, find_import, hidden_source
+from fidopt_server.challenges.imports import CHECK_SECONDS, find_import, hidden_source, public_source
 from fidopt_server.challenges.next_step import Hindrance, Parts
+from fidopt_server.challenges.try_outs import count_hidden_cases, is_hidden_truth
 from fidopt_server.database.tables import (
     UNFINISHED,
     Account,
@@ -35,7 +35,8 @@ from fidopt_server.queue.workers import why_no_worker
 from fidopt_server.refusals import Conflict
 from fidopt_server.uploads.stored import complete_upload
 
-_NOUNS = {"cases": "cases", "evaluator": "evaluator", "truth": "ground truth", "sample": "sample submission"}
+_VERIFIED = {"evaluator": "evaluator", "truth": "ground truth", "try_out_truth": "ground truth for try-outs"}
+"""Cases are verified as they are imported, and a sample as it is scored."""
 
 VERIFY_FILE = "verify-file"
 
@@ -51,7 +52,7 @@ def missing_parts(session: Session, phase: Phase) -> Iterator[Hindrance]:
     """Why the settings do not yet make an edition."""
     settings, files = phase.settings, phase_files(session, phase)
     if not settings.cases.dataset:
-        if not settings.cases.folder and (settings.accepts != "predictions" or settings.cases.inputs):
+        if not settings.cases.folder and (settings.accepts != "predictions" or settings.cases.interface):
             yield Hindrance("cases: choose a dataset, or upload cases with their sockets.")
         if not settings.evaluator.image:
             yield Hindrance("evaluator.image: upload an evaluator. The built-in one scores only datasets.")
@@ -62,13 +63,22 @@ def missing_parts(session: Session, phase: Phase) -> Iterator[Hindrance]:
         elif file.state is EditionState.FAILED:
             yield Hindrance(f"{field}: {file.problem}")
         elif file.state is EditionState.CHECKING:
-            yield Hindrance(f"Verifying the {_NOUNS[role]}.", passing=True)
+            yield Hindrance(f"Verifying the {_VERIFIED[role]}.", passing=True)
     if source := hidden_source(session, phase):
         request = find_import(session, source)
         if request is None or request.state is EditionState.CHECKING:
             yield Hindrance("Importing the cases.", passing=True)
         elif request.state is EditionState.FAILED:
             yield Hindrance(f"cases: {request.problem}")
+    yield from _hidden_in_try_outs(session, phase, files.get("try_out_truth"))
+
+
+def _hidden_in_try_outs(session: Session, phase: Phase, truth: PhaseFile | None) -> Iterator[Hindrance]:
+    if truth and is_hidden_truth(session, phase, truth):
+        yield Hindrance("evaluator.try_out_truth: it is a phase's hidden truth. Give that of the public cases.")
+    public = find_import(session, public_source(session, phase))
+    if public and (count := count_hidden_cases(session, phase, public)):
+        yield Hindrance(f"cases.try_out_folder: a phase hides {count} of these cases. Give only public ones.")
 
 
 def edition_hindrances(session: Session, phase: Phase, edition: Edition) -> Iterator[Hindrance]:
@@ -152,7 +162,7 @@ def _own_upload(session: Session, account: Account | None, phase: Phase, role: F
     if role not in phase.settings.files:
         raise Refusal(f"{field} is empty, but a file was uploaded for it. Set it to the file's name.")
     owner = account or session.get_one(Account, session.get_one(Upload, upload_id).account_id)
-    return complete_upload(session, owner, upload_id, UploadKind(role))
+    return complete_upload(session, owner, upload_id, upload_kind(role))
 
 
 def _attach(
@@ -168,9 +178,8 @@ def _attach(
 
 
 def verify_file(session: Session, file: PhaseFile) -> None:
-    """Cases are verified as they are imported, and a sample as it is scored."""
     file.state, file.problem = EditionState.READY, ""
-    if file.role in ("evaluator", "truth"):
+    if file.role in _VERIFIED:
         file.state = EditionState.CHECKING
         enqueue(session, VERIFY_FILE, file.upload_id, seconds=CHECK_SECONDS, containers=file.role == "evaluator")
 

@@ -3,12 +3,13 @@
 import hashlib
 import json
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.versions import descriptor_for_checksum, interface_for_checksum
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.splits import independent_subsets
+from fidopt_server.challenges.try_outs import count_hidden_cases
 from fidopt_server.database.base import Document
 from fidopt_server.database.tables import CaseImport, EditionState, KnownDataset, Phase, PhaseFile
 from fidopt_server.queue.jobs import enqueue, enqueue_for_server
@@ -44,16 +45,27 @@ def hidden_source(session: Session, phase: Phase) -> Document | None:
             "checksum": checksum,
             "public": public,
         }
-    file = session.get(PhaseFile, (phase.id, "cases"))
-    if file is None or cases.interface is None:
-        return None
-    return {"upload": file.upload_id, "interface": interface_for_checksum(cases.interface)}
+    return _uploaded_source(session, phase, "cases")
+
+
+def public_source(session: Session, phase: Phase) -> Document | None:
+    """The cases that an organiser uploaded for try-outs."""
+    return _uploaded_source(session, phase, "try_out_cases")
+
+
+def _uploaded_source(session: Session, phase: Phase, role: str) -> Document | None:
+    file, interface = session.get(PhaseFile, (phase.id, role)), phase.settings.cases.interface
+    return {"upload": file.upload_id, "interface": interface_for_checksum(interface)} if file and interface else None
 
 
 def try_out_source(session: Session, phase: Phase) -> Document | None:
     settings, live = phase.settings, phase.edition and phase.edition.case_set
     if settings.cases.release_development and (released := development_source(session, phase)):
         return released
+    if public := public_source(session, phase):
+        imported = find_import(session, public)
+        if not (imported and count_hidden_cases(session, phase, imported)):
+            return public
     return {"simulate": live.id} if live and settings.accepts != "predictions" else None
 
 
@@ -103,6 +115,11 @@ def finish_import(session: Session, import_id: str, case_set_id: str, findings: 
     if request.case_set_id not in (None, case_set_id):
         # A lost set has come back as another, as simulated cases may under a later release.
         session.execute(update(Phase).values(settled=False))
+    elif "upload" in request.source:
+        # Another phase may have these cases for its try-outs.
+        challenges = select(Phase.challenge_id).filter_by(import_id=import_id)
+        has_public = Phase.id.in_(select(PhaseFile.phase_id).filter_by(role="try_out_cases"))
+        session.execute(update(Phase).where(Phase.challenge_id.in_(challenges), has_public).values(settled=False))
     request.state, request.case_set_id, request.findings = EditionState.READY, case_set_id, findings
 
 

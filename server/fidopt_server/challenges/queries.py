@@ -14,10 +14,14 @@ GRACE = timedelta(minutes=5)
 """An upload that is complete by the deadline may be submitted for this long after its last chunk arrived."""
 
 
+def no_such_challenge(slug: str) -> NotFound:
+    return NotFound(f'There is no challenge "{slug}". The home page lists them. To see your own drafts, sign in.')
+
+
 def find_challenge(session: Session, slug: str) -> Challenge:
     challenge = session.scalar(select(Challenge).where(Challenge.slug == slug))
     if challenge is None:
-        raise NotFound(f'There is no challenge "{slug}". The home page lists them.')
+        raise no_such_challenge(slug)
     return challenge
 
 

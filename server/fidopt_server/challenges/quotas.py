@@ -181,7 +181,7 @@ def reserve(session: Session, submission: Submission, phase: Phase) -> None:
 def settle(session: Session, submission: Submission, *, ran: bool) -> None:
     charge = session.get(Charge, submission.id)
     if charge is None:
-        return  # Baselines and replays are outside the quota.
+        return  # Baselines, replays and the runs of finalists are outside the quota.
     lock_quotas(session, submission.phase.challenge_id)
     session.refresh(charge)
     if reason := _why_free(submission, ran):
@@ -201,15 +201,15 @@ def settle(session: Session, submission: Submission, *, ran: bool) -> None:
 def _why_free(submission: Submission, ran: bool) -> str | None:
     if submission.state is State.REFUSED:
         return "refused before scoring"
-    if submission.state is State.CANCELLED and not ran:
-        return "cancelled while waiting"
+    if submission.state in (State.CANCELLED, State.REJECTED) and not ran:
+        return f"{submission.state} while waiting"
     if submission.failed_blamelessly:
         return "it failed through no fault of yours"
     return None
 
 
 def _charge_failed_run(session: Session, charge: Charge, submission: Submission) -> None:
-    what = "Cancelled while running" if submission.state is State.CANCELLED else "Failed"
+    what = {State.CANCELLED: "Cancelled while running", State.REJECTED: "Rejected"}.get(submission.state, "Failed")
     books = _books_with(session, submission.phase, charge)
     has_room = all(book.has_room(Budget.ATTEMPTS) for book in books)
     grant = None if has_room else books[0].unused_grant(Budget.ATTEMPTS)
@@ -221,13 +221,13 @@ def _charge_failed_run(session: Session, charge: Charge, submission: Submission)
 
 
 def reserve_again(session: Session, submission: Submission) -> bool:
-    """Charges a refunded entry that is to be scored after all, as of its arrival. False when it has no slot left."""
+    """Gives a scored slot to an entry that is to be scored after all, as of its arrival. False when it has none left."""
     charge = session.get(Charge, submission.id)
     if charge is None:
         return True
     lock_quotas(session, submission.phase.challenge_id)
     session.refresh(charge)
-    if charge.budget is not None:
+    if charge.budget is Budget.SCORED:
         return True
     books = _books_with(session, submission.phase, charge)
     before = [len(book.excess(Budget.SCORED)) for book in books]

@@ -87,7 +87,7 @@ def _write_archive(case_set: Path, public_ids: dict[str, str], with_truth: bool,
         for case_id, public_id in sorted(public_ids.items(), key=lambda pair: pair[1]):
             folder = staged / case_file_name(public_id)
             stage_case(cases, case_id, folder, reader)
-            if with_truth:
+            if with_truth and cases.interface.task:
                 inputs = {source for _, source in cases.inputs(case_id)}
                 _write_truth(cases.files(case_id), inputs, cases.case_set.large, folder / "truth")
             _add(archive, staged)

@@ -17,9 +17,11 @@ from fidopt.pipeline.predictions import pair_predictions
 from fidopt.tasks import task_of
 from fidopt_server import visibility
 from fidopt_server.challenges import members
+from fidopt_server.challenges.agreements import require_agreement
 from fidopt_server.challenges.members import why_not_admitted
 from fidopt_server.challenges.queries import GRACE, find_phase, team_id_of
 from fidopt_server.challenges.quotas import open_book, require_slot
+from fidopt_server.challenges.try_outs import try_out_evaluator
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import Account, CaseSetVersion, Form, Phase, Purpose, Submission, Upload
 from fidopt_server.queue.workers import live_workers
@@ -72,8 +74,8 @@ def why_closed(phase: Phase, at: datetime, *, try_out: bool = False) -> str | No
         return f"{phase.target} is being prepared."
     if not phase.is_open or phase.edition_id is None:
         return f"{phase.target} is not open for submissions."
-    if settings.opens_at and at < settings.opens_at and not try_out:
-        return f"{phase.target} opens on {moment(settings.opens_at)}."
+    if (opens_at := phase.opens_after(at)) and not try_out:
+        return f"{phase.target} opens on {moment(opens_at)}."
     return None
 
 
@@ -81,12 +83,15 @@ def require_admission(session: Session, phase: Phase, account: Account, at: date
     if reason := why_closed(phase, at, try_out=try_out):
         # The built-in challenge opens its phases by itself, as soon as their cases are imported.
         raise (NotYet if _is_being_prepared(phase) and phase.challenge.slug == BENCHMARK else Conflict)(reason)
-    if try_out and phase.try_out_case_set_id is None:
+    if try_out and phase.try_out_case_set_id is None and try_out_evaluator(session, phase) is None:
         if not phase.settled:
             raise NotYet(f"The cases for try-outs in {phase.target} are being prepared.")
         raise Conflict(f"{phase.target} has no cases for try-outs. Send a scored submission.")
     if not try_out and phase.settings.submission.verified_only and not account.verified:
         raise Forbidden(f"A scored submission needs a verified account. Ask an organiser to verify {account.name}.")
+    if reason := why_not_admitted(session, account, phase.challenge):
+        raise Forbidden(reason)
+    require_agreement(session, phase.challenge, account)
 
 
 def require_form(session: Session, phase: Phase, form: Form, *, try_out: bool) -> None:
@@ -95,7 +100,7 @@ def require_form(session: Session, phase: Phase, form: Form, *, try_out: bool) -
         raise Refusal(f"{phase.target} takes containers only, since its test images are hidden. Send one with --image.")
     if form is Form.CONTAINER and accepts == "predictions":
         raise Refusal(f"{phase.target} takes predictions only. Send them with --predictions.")
-    if form is Form.PREDICTIONS and try_out and released_cases(session, phase) is None:
+    if form is Form.PREDICTIONS and try_out and not (released_cases(session, phase) or phase.settings.tries_out_files):
         raise Refusal(f"{phase.target} has released no development cases, so predictions cannot be tried out.")
 
 
@@ -141,8 +146,6 @@ def check_account(session: Session, phase: Phase, account: Account, form: Form |
     if form:
         require_form(session, phase, form, try_out=try_out)
     require_admission(session, phase, account, _earliest_arrival(session, phase, account), try_out=try_out)
-    if reason := why_not_admitted(session, account, phase.challenge):
-        raise Forbidden(reason)
     team_id = team_id_of(session, account, phase.challenge_id)
     if not try_out:
         members.require_parent(session, phase, account, team_id, None)
@@ -158,7 +161,9 @@ def check_plan(session: Session, phase: Phase, account: Account, plan: Submissio
 def check_upload(session: Session, account: Account, request: UploadRequest) -> None:
     if request.target is None:
         raise Refusal('Name the phase that this upload is for in "target".')
-    phase = find_phase(session, *split_target(request.target))
+    challenge, slug = split_target(request.target)
+    visibility.require_visible(session, challenge, account)
+    phase = find_phase(session, challenge, slug)
     check_account(session, phase, account, _FORMS.get(request.kind), request.try_out)
     if request.kind is UploadKind.PREDICTIONS:
         cases = visibility.released_cases(session, phase) if request.try_out else test_inputs(phase)

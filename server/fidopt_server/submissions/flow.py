@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import exists, select, update
 from sqlalchemy.orm import Session
 
-from fidopt.contracts.licences import why_unranked
+from fidopt.contracts.licences import NOT_OPEN, why_unranked
 from fidopt.contracts.methods import Method
 from fidopt.contracts.runs import Failure
 from fidopt.contracts.submissions import SubmissionRequest
@@ -27,6 +27,7 @@ from fidopt_server.challenges.editions import can_rescore, corrected_edition, sc
 from fidopt_server.challenges.members import require_participant
 from fidopt_server.challenges.queries import mark_board_stale, team_id_of
 from fidopt_server.challenges.quotas import lock_quotas, reserve, reserve_again, settle
+from fidopt_server.challenges.try_outs import try_out_evaluator
 from fidopt_server.database.base import Document, now
 from fidopt_server.database.tables import (
     UNFINISHED,
@@ -34,6 +35,7 @@ from fidopt_server.database.tables import (
     CaseRun,
     CaseSetVersion,
     Edition,
+    EvaluatorRun,
     Fault,
     Form,
     Job,
@@ -42,6 +44,7 @@ from fidopt_server.database.tables import (
     Result,
     State,
     Submission,
+    TryOutEvaluator,
 )
 from fidopt_server.queue.jobs import cancel_jobs, enqueue, enqueue_many, offer_next
 from fidopt_server.refusals import Conflict
@@ -109,6 +112,7 @@ def receive_submission(session: Session, phase: Phase, account: Account, request
         supplementary_upload_id=request.supplement,
         unranked_reason=why_unranked(variant[1] if variant else None, [request.licence] if request.licence else []),
         published=phase.settings.leaderboard.publish,
+        downloadable=phase.challenge.settings.download_finalists,
     )
     session.add(submission)
     session.flush()
@@ -124,14 +128,18 @@ def start_submission(session: Session, submission: Submission) -> None:
         if phase.edition is None:
             raise Conflict(f"{phase.target} cannot score yet. Its organisers can see the reason under Manage.")
         submission.edition_id, submission.case_set_id = phase.edition.id, phase.edition.case_set_id
-    elif phase.try_out_case_set_id is None:
-        raise Conflict(f"{phase.target} has no cases to try out on.")
     else:
         submission.case_set_id = phase.try_out_case_set_id
+        evaluator = try_out_evaluator(session, phase) if submission.purpose is Purpose.TRY_OUT else None
+        if evaluator:
+            evaluator.submission_id = submission.id
+            session.add(evaluator)
+        elif submission.case_set_id is None:
+            raise Conflict(f"{phase.target} has no cases to try out on.")
     version = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
     submission.cases_total = version.count if version else 0
     released = released_cases(session, phase)
-    submission.atlas_case_set_id = submission.atlas_case_set_id or (released.id if released else None)
+    submission.atlas_case_set_id = submission.atlas_case_set_id or (released.id if released and released.task else None)
 
     if submission.form is not Form.PREDICTIONS:
         is_image = submission.form is Form.CONTAINER
@@ -141,7 +149,7 @@ def start_submission(session: Session, submission: Submission) -> None:
     else:
         submission.cases_total = 0
         submission.outputs_kept = True
-        queue_scoring(session, submission, phase.edition)
+        queue_scoring(session, submission, phase.edition if submission.on_hidden_cases else None)
 
 
 # After `prepare`
@@ -159,7 +167,9 @@ def queue_cases(session: Session, job: Job, prepared: Prepared) -> None:
     submission = submission_of(session, job)
     submission.cases_total = len(prepared.case_ids)
     submission.image_id = prepared.image_id
-    submission.unranked_reason = submission.unranked_reason or prepared.unranked_reason
+    # A challenge's licence rule can lift the reason of a licence, so that of a variant comes first.
+    reasons = filter(None, (submission.unranked_reason, prepared.unranked_reason))
+    submission.unranked_reason = min(reasons, key=lambda reason: reason.endswith(NOT_OPEN), default=None)
     if prepared.method:
         submission.method = prepared.method.model_dump(mode="json")
         submission.licence = submission.licence or prepared.method.licence
@@ -187,7 +197,7 @@ def mark_running(session: Session, job: Job) -> None:
 def record_case(session: Session, job: Job, run: CaseRun) -> None:
     submission = submission_of(session, job)
     session.merge(run)
-    if run.cause and needs_every_case(session, submission):
+    if run.cause and submission.on_hidden_cases and needs_every_case(session, submission):
         # The cause is that of one hidden case, so it is not given. The case is not counted, as the run is incomplete.
         end_submission(session, submission, State.FAILED, Fault.PARTICIPANT, _NEEDS_EVERY_CASE)
         return
@@ -233,23 +243,25 @@ def record_verdicts(session: Session, job: Job, verdicts: Verdicts) -> None:
         submission.outputs_kept = True
         discard_raw_outputs(session, submission)
         queue_scoring(session, submission, session.get_one(Edition, submission.edition_id))
-    elif submission.replay_of is None and session.get_one(CaseSetVersion, submission.case_set_id).task:
+    elif session.get(TryOutEvaluator, submission.id) or (
+        submission.replay_of is None and session.get_one(CaseSetVersion, submission.case_set_id).task
+    ):
         queue_scoring(session, submission, None)
     else:
-        # A replay is for its logs, and try-out cases for an organiser's own sockets have no truth.
+        # A replay is for its logs, and simulated cases for an organiser's own sockets have no truth.
         end_submission(session, submission, State.SCORED)
 
 
 def queue_scoring(session: Session, submission: Submission, edition: Edition | None) -> None:
-    """Without an edition, our evaluator scores the try-out cases."""
-    own = edition is not None and edition.evaluator_upload_id is not None
+    """Without an edition, on the try-out cases."""
+    own = own_evaluator(session, submission, edition) is not None
     resources = submission.phase.settings.evaluator.resources
     enqueue(
         session,
         "score",
         str(edition.id) if edition else "",
         seconds=resources.seconds if own else EVALUATOR_LIMITS.seconds,
-        gpu=resources.gpu and edition is not None,
+        gpu=resources.gpu and (own or edition is not None),
         containers=own,
         memory_mb=resources.limits.memory_mb if own else 0,
         **_on_behalf_of(submission),
@@ -259,16 +271,27 @@ def queue_scoring(session: Session, submission: Submission, edition: Edition | N
 # After `score`
 
 
-def record_result(session: Session, job: Job, metrics: Document) -> None:
+@dataclass(frozen=True)
+class Rejection:
+    message: str
+
+
+def record_result(session: Session, job: Job, metrics: Document | Rejection) -> None:
     submission = submission_of(session, job)
+    if isinstance(metrics, Rejection):
+        # An entry that an earlier edition scored stays on that edition's board.
+        if not submission.state.is_final or submission.failed_blamelessly:
+            end_submission(session, submission, State.REJECTED, Fault.PARTICIPANT, metrics.message)
+        return
     if submission.failed_blamelessly and not reserve_again(session, submission):
         return
-    if submission.state is not State.SCORED:
+    if submission.state not in (State.SCORED, State.REJECTED):
         end_submission(session, submission, State.SCORED)
     edition_id = None
     if job.subject:
         mark_board_stale(session, submission.phase_id)
         edition_id = corrected_edition(session, session.get_one(Edition, int(job.subject))).id
+        session.execute(update(EvaluatorRun).filter_by(job_id=job.id).values(edition_id=edition_id))
     if session.scalar(select(Result.id).filter_by(submission_id=submission.id, edition_id=edition_id)) is None:
         session.add(Result(submission_id=submission.id, edition_id=edition_id, metrics=metrics))
     if edition_id is None:
@@ -360,7 +383,7 @@ def discard_raw_outputs(session: Session, submission: Submission) -> None:
 
 def _replay_after_failure(session: Session, submission: Submission) -> None:
     wanted = submission.purpose is Purpose.SCORED and submission.form is Form.CONTAINER
-    is_partial = submission.state is State.CANCELLED or submission.failed_blamelessly
+    is_partial = submission.state in (State.CANCELLED, State.REJECTED) or submission.failed_blamelessly
     if not wanted or is_partial or submission.phase.try_out_case_set_id is None:
         return
     if session.scalar(select(exists().where(CaseRun.submission_id == submission.id, CaseRun.cause.is_not(None)))):
@@ -396,7 +419,16 @@ def rescore_one(session: Session, submission: Submission, edition: Edition) -> b
 def needs_every_case(session: Session, submission: Submission) -> bool:
     """An organiser's evaluator, as on grand-challenge.org, knows no penalty for a failed case."""
     edition = session.get(Edition, submission.edition_id) if submission.edition_id else None
-    return edition is not None and edition.evaluator_upload_id is not None
+    return own_evaluator(session, submission, edition) is not None
+
+
+def own_evaluator(
+    session: Session, submission: Submission, edition: Edition | None
+) -> Edition | TryOutEvaluator | None:
+    """What names the organiser's evaluator and its truth: the edition, or without one the try-out's own row."""
+    if edition is None:
+        return session.get(TryOutEvaluator, submission.id)
+    return edition if edition.evaluator_upload_id else None
 
 
 def _on_behalf_of(submission: Submission) -> dict[str, Any]:

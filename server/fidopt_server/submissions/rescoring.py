@@ -41,6 +41,13 @@ def rerun(session: Session, submission: Submission, organiser: Account) -> None:
     session.refresh(phase)
     if reason := _why_no_rerun(session, submission):
         raise Conflict(reason)
+    start_again(session, submission)
+    audit(session, phase.challenge_id, organiser, f"{phase.slug}: ran {submission.name} ({submission.id}) again.")
+
+
+def start_again(session: Session, submission: Submission) -> None:
+    """From its kept outputs if it has them. The submission and the quotas are locked."""
+    phase = submission.phase
     if not reserve_again(session, submission):
         raise Conflict("Other submissions have used its slot of the quota. Grant its team a slot, then run it again.")
     cancel_jobs(session, submission.id)
@@ -51,13 +58,16 @@ def rerun(session: Session, submission: Submission, organiser: Account) -> None:
     else:
         _forget_runs(session, submission)
         start_submission(session, submission)
-    audit(session, phase.challenge_id, organiser, f"{phase.slug}: ran {submission.name} ({submission.id}) again.")
 
 
 def _why_no_rerun(session: Session, submission: Submission) -> str | None:
-    phase = submission.phase
     if submission.purpose is not Purpose.SCORED or not submission.failed_blamelessly:
         return "Only an entry that failed through the server's fault or an organiser's can be run again."
+    return why_not_again(session, submission)
+
+
+def why_not_again(session: Session, submission: Submission, *, needs_outputs: bool = True) -> str | None:
+    phase = submission.phase
     if phase.frozen_at:
         return f"The board of {phase.slug} is frozen. Unfreeze it first."
     if phase.withdrawn:
@@ -65,7 +75,7 @@ def _why_no_rerun(session: Session, submission: Submission) -> str | None:
     needed = filter(None, (submission.upload_id, submission.model_upload_id))
     # Predictions that go to an organiser's evaluator as they are have no cases, and their upload is their output.
     has_outputs = submission.cases_total and phase.edition and can_rescore(session, submission, phase.edition)
-    if not has_outputs and any(session.get_one(Upload, upload_id).deleted_at for upload_id in needed):
+    if needs_outputs and not has_outputs and any(session.get_one(Upload, upload_id).deleted_at for upload_id in needed):
         return "Its upload has been deleted, so it cannot be run again."
     return None
 

@@ -1,12 +1,13 @@
 """A submission's progress and result, as its viewer may see them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
+from fidopt.boards.measuring import case_values
 from fidopt.boards.visibility import coarse, public_aggregates
 from fidopt.contracts.documents import content_problem
 from fidopt.contracts.results import CaseView, SubmissionView
@@ -26,8 +27,10 @@ from fidopt_server.database.tables import (
     State,
     Submission,
     Topic,
+    TryOutEvaluator,
 )
 from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.submissions.evaluator_runs import rejection_under
 from fidopt_server.visibility import (
     find_submission,
     may_see_cases,
@@ -85,6 +88,7 @@ def view_submission(
     blind = not may_see_scores(session, submission, viewer)
     metrics = None if blind or result is None else result.metrics
     scoring = scoring_of(session, submission)
+    outdated = submission.on_hidden_cases and submission.state is State.SCORED and result is None
     totalled = runs if may_see_totals(session, submission, viewer) else []
     seconds = sum(run.seconds or 0 for run in totalled) or None
     memory = max((run.peak_memory_mb or 0 for run in totalled), default=0) or None
@@ -99,7 +103,7 @@ def view_submission(
         state=submission.state.value,
         is_final=submission.state.is_final,
         fault=submission.fault.value if submission.fault else None,
-        message=submission.message,
+        message=rejection_under(session, submission, submission.phase.edition_id) if outdated else submission.message,
         queue_place=_queue_place(session, submission),
         waiting_reason=_waiting_reason(session, submission),
         cases_total=submission.cases_total,
@@ -111,11 +115,11 @@ def view_submission(
         simulated=bool(version and version.simulated),
         replay_id=session.scalar(select(Submission.id).filter_by(replay_of=submission.id)),
         blind=blind,
-        outdated=submission.on_hidden_cases and submission.state is State.SCORED and result is None,
+        outdated=outdated,
         aggregates=public_aggregates(metrics, scoring) if metrics is not None and scoring else None,
         # fidopt 0.1 stored any metrics.json, even one that cannot be sent.
         details=metrics if shows_details(submission) and not content_problem(metrics) else None,
-        cases=_cases(runs, metrics) if with_cases and sees_cases else None,
+        cases=_cases(runs, _case_scores(session, submission, metrics)) if with_cases and sees_cases else None,
         problem=_problem(session, submission) if organises_its_challenge(session, submission, viewer) else None,
     )
 
@@ -124,7 +128,7 @@ def mail_its_end(session: Session, submission: Submission, state: State) -> None
     """Only the state: the scores and the causes stay on the page, which knows who may see them."""
     if submission.account_id and submission.purpose is not Purpose.REPLAY and state is not State.CANCELLED:
         kind = "try-out" if submission.purpose is Purpose.TRY_OUT else "submission"
-        outcome = {State.SCORED: "has been scored", State.REFUSED: "was refused"}.get(state, "has failed")
+        outcome = {State.SCORED: "has been scored", State.FAILED: "has failed"}.get(state, f"was {state}")
         subject = f"Your {kind} to {submission.phase.target} has ended"
         text = f'Your {kind} "{submission.name}" {outcome}. Its page says more.'
         sender = session.get_one(Account, submission.account_id)
@@ -132,7 +136,7 @@ def mail_its_end(session: Session, submission: Submission, state: State) -> None
 
 
 def scoring_of(session: Session, submission: Submission) -> Scoring | None:
-    if submission.on_hidden_cases:
+    if submission.on_hidden_cases or session.get(TryOutEvaluator, submission.id):
         return submission.phase.scoring
     version = session.get(CaseSetVersion, submission.case_set_id)
     return version.scoring if version else None
@@ -156,13 +160,24 @@ def _problem(session: Session, submission: Submission) -> str | None:
     return session.scalar(failed.order_by(Job.id.desc()).limit(1)) if submission.fault else None
 
 
-def _cases(runs: Sequence[CaseRun], metrics: dict[str, Any] | None) -> tuple[CaseView, ...]:
-    def scores(case_id: str) -> dict[str, Any]:
-        # An organiser's evaluator may keep anything under "case".
-        by_case = (metrics or {}).get("case")
-        row = by_case.get(case_id) if isinstance(by_case, dict) else None
-        return row if isinstance(row, dict) else {}
+def _case_scores(session: Session, submission: Submission, metrics: dict[str, Any] | None) -> dict[str, Any]:
+    """An organiser's evaluator may keep anything under "case", so its try-outs show only the phase's columns."""
+    if metrics is None:
+        return {}
+    if session.get(TryOutEvaluator, submission.id) is None:
+        return rows if isinstance(rows := metrics.get("case"), dict) else {}
+    version = session.get(CaseSetVersion, submission.case_set_id) if submission.case_set_id else None
+    entries = version.case_set["cases"] if version else ()
+    # It knows a case by the name of one of its files.
+    ids = {name: entry["id"] for entry in entries for name in entry.get("names", {}).values()}
+    scores: dict[str, Any] = defaultdict(dict)
+    for column in scoring.columns if (scoring := submission.phase.scoring) else ():
+        for name, (_, value) in case_values(metrics, column).items():
+            scores[ids.get(name, name)][column.key] = value
+    return scores
 
+
+def _cases(runs: Sequence[CaseRun], scores: dict[str, Any]) -> tuple[CaseView, ...]:
     return tuple(
         CaseView(
             id=run.case_id,
@@ -171,7 +186,7 @@ def _cases(runs: Sequence[CaseRun], metrics: dict[str, Any] | None) -> tuple[Cas
             exit_code=run.exit_code,
             seconds=run.seconds,
             peak_memory_mb=run.peak_memory_mb,
-            scores=scores(run.case_id),
+            scores=row if isinstance(row := scores.get(run.case_id), dict) else {},
             has_log=run.log_key is not None,
             has_output=run.output_key is not None,
         )

@@ -18,6 +18,7 @@ from fidopt_server.challenges.queries import find_challenge
 from fidopt_server.database.tables import Account, Challenge, TokenKind
 from fidopt_server.refusals import Forbidden, NotSignedIn
 from fidopt_server.site import Site
+from fidopt_server.visibility import require_visible
 
 SESSION_COOKIE = "fidopt_session"
 
@@ -70,8 +71,28 @@ async def _identify(request: Request) -> Account | None:
 async def sender_of_body(request: Request) -> Account | None:
     """FastAPI reads a body before it applies a route's rule, so the guards ask this first."""
     account = await _identify(request)
+    return await signed_in(account) if signed_in in _rules_of(request) else account
+
+
+def _rules_of(request: Request) -> set[Callable[..., Any]]:
     dependant = getattr(request.scope.get("route"), "dependant", None)
-    return await signed_in(account) if dependant and signed_in in _rules_in(dependant) else account
+    return _rules_in(dependant) if dependant else set()
+
+
+def _require_visible(site: Site, challenge: str, viewer: Account | None) -> None:
+    with site.reading() as session:
+        require_visible(session, challenge, viewer)
+
+
+async def _hide_drafts(request: Request, viewer: Account | None) -> None:
+    """Every rule builds on `anyone`, so no route whose path has `{challenge}` can show a draft."""
+    challenge = request.path_params.get("challenge")
+    if challenge is None or (viewer and viewer.is_admin):
+        return
+    rules = _rules_of(request)
+    # Signing in is asked for first, and `apply` may name a new challenge. Neither answer tells whether one exists.
+    if (viewer or signed_in not in rules) and any_organiser not in rules:
+        await run_in_threadpool(_require_visible, request.app.state.site, challenge, viewer)
 
 
 async def anyone(request: Request) -> Account | None:
@@ -79,6 +100,7 @@ async def anyone(request: Request) -> Account | None:
     has_token = request.headers.get("authorization", "").partition(" ")[0].lower() == "bearer"
     if account is not None and not has_token and request.method not in ("GET", "HEAD"):
         await _require_own_page(request)
+    await _hide_drafts(request, account)
     return account
 
 

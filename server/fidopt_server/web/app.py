@@ -27,23 +27,25 @@ from fidopt_server.web.boards import pages as board_pages
 from fidopt_server.web.challenges import api as challenges_api
 from fidopt_server.web.challenges import manage, manage_phase
 from fidopt_server.web.challenges import pages as challenge_pages
+from fidopt_server.web.exports import archive, tables
 from fidopt_server.web.guards import Guards, ImpatientProtocol, answer_errors
 from fidopt_server.web.older_clients import OlderClients
 from fidopt_server.web.operations import queue, reference
 from fidopt_server.web.pages import Links
 from fidopt_server.web.rates import Rates
 from fidopt_server.web.submissions import api as submissions_api
-from fidopt_server.web.submissions import downloads, quotas, status, submit
+from fidopt_server.web.submissions import downloads, organising, quotas, status, submit
 from fidopt_server.web.uploads import api as uploads_api
 from fidopt_server.work.phases import wait_for_benchmark
 from fidopt_server.work.server import working_in_background
 
 _ROUTES = (
     accounts_api, sign_in, providers, account_pages, mail,
-    uploads_api, submissions_api, status, submit, quotas, downloads,
+    uploads_api, submissions_api, status, submit, quotas, downloads, organising,
     reference,
     challenges_api, challenge_pages, manage, manage_phase,
     boards_api, board_pages, cases,
+    archive, tables,
     queue,
 )  # fmt: skip
 

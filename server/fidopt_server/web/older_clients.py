@@ -23,7 +23,7 @@ Rewrite = Callable[[Any], Any]
 # What 0.1 gets for each value that came later. With no task, it uploads predictions as they are.
 TASKS = {"detection": "segmentation", "classification": None}
 CAUSES: dict[str, str] = {}
-STATES: dict[str, str] = {}
+STATES = {"rejected": "failed"}
 RANKING_METHODS = {"normalised": "mean"}
 
 _VERSION = metadata.version("fidopt")
@@ -84,7 +84,10 @@ _RULES = _object(
     limits=_object("seconds memory_mb threads processes shared_memory_mb output_mb scratch_mb log_mb"),
 )
 _SUBMISSION = _object(state=_nearest(STATES), failures=_failures, cases=_object(cause=_nearest(CAUSES)))
+_PHASE_STATUS = _object(files=_object("cases evaluator truth sample"))
 _ANSWERS = {
+    "PUT /challenges/*": _object(phases=_PHASE_STATUS),
+    "GET /challenges/*/status": _object(phases=_PHASE_STATUS),
     "GET /challenges/*/settings": _SETTINGS,
     "GET /datasets/*/draft": _SETTINGS,
     "GET /challenges/*/phases/*/rules": _RULES,

@@ -15,10 +15,13 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fidopt.contracts.accounts import SITE_HEADER
+from fidopt_server.database.base import now
 from fidopt_server.web.access import csrf_token
 from fidopt_server.wording import byte_size, moment, period
 
-_NOTICE_COOKIE = "fidopt_notice"
+NOTICE_COOKIE = "fidopt_notice"
+FOR_ARCHIVE = "fidopt.for_archive"
+"""In the scope of a request that the server sends itself to make an archive: the address of its front page."""
 _WEB = Path(__file__).resolve().parent
 
 templates = Environment(
@@ -43,6 +46,7 @@ def _markdown(text: str) -> Markup:
     return Markup(_MARKDOWN.render(text))
 
 
+templates.globals["now"] = now
 templates.filters |= {
     "exact_time": moment,
     "byte_size": byte_size,
@@ -78,25 +82,25 @@ class Links:
 
 
 def is_for_archive(request: Request) -> bool:
-    """`fidopt challenge archive` asks for pages without the parts that need a server."""
-    return "archive" in request.query_params
+    """Such a page leaves out the parts that need a server."""
+    return FOR_ARCHIVE in request.scope
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
     """It takes no connection to the database, since its caller may hold one."""
     viewer = getattr(request.state, "viewer", None)
-    notice = request.cookies.get(_NOTICE_COOKIE)
+    notice = request.cookies.get(NOTICE_COOKIE)
     shared = {
         "request": request,
         "viewer": viewer,
         "organises": getattr(request.state, "organises", False),
         "csrf_token": csrf_token(request),
-        "archived": is_for_archive(request),
+        "archived": request.scope.get(FOR_ARCHIVE),
         "notices": [unquote(notice)] if notice else [],
     }
     response = HTMLResponse(templates.get_template(template).render(shared | context).encode(errors="replace"), status)
     if notice:
-        response.delete_cookie(_NOTICE_COOKIE)
+        response.delete_cookie(NOTICE_COOKIE)
     return response
 
 
@@ -104,7 +108,7 @@ def redirect(path: str, notice: str | None = None) -> RedirectResponse:
     """Answers a form. The next page shows the notice once."""
     response = RedirectResponse(path, 303)
     if notice:
-        response.set_cookie(_NOTICE_COOKIE, quote(notice[:1000], errors="replace")[:3500], max_age=60, httponly=True)
+        response.set_cookie(NOTICE_COOKIE, quote(notice[:1000], errors="replace")[:3500], max_age=60, httponly=True)
     return response
 
 

@@ -13,7 +13,7 @@ from fidopt.contracts.interfaces import Interface
 from fidopt.contracts.uploads import UploadKind
 from fidopt.corpus.built import open_dataset
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import checksum_of
+from fidopt.pipeline.files import checksum_of, files_under
 from fidopt.pipeline.own_cases import import_cases
 from fidopt.pipeline.score import EvaluatorFailed
 from fidopt.pipeline.trials import sample_outputs, try_references
@@ -74,7 +74,7 @@ def _content_of(cases: Cases, case_id: str) -> str:
     """Uploaded cases name no patient, so two are the same when their images are, or else their files."""
     inputs = cases.inputs(case_id)
     files = [file for socket, file in inputs if socket.kind == "image"] or [file for _, file in inputs]
-    return "".join(checksum_of(file, [file]) for file in files)
+    return "".join(checksum_of(file, files_under(file)) for file in files)
 
 
 def try_edition(attempt: Attempt) -> Document:

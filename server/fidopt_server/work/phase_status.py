@@ -25,9 +25,10 @@ from fidopt_server.challenges.editions import (
     rescoring_left,
     scoring_problems,
 )
-from fidopt_server.challenges.imports import find_import, hidden_source, try_out_source
+from fidopt_server.challenges.imports import find_import, hidden_source, public_source, try_out_source
 from fidopt_server.challenges.next_step import Hindrance
 from fidopt_server.challenges.queries import phases_of
+from fidopt_server.challenges.try_outs import try_out_cautions
 from fidopt_server.database.tables import (
     CaseImport,
     Challenge,
@@ -99,10 +100,11 @@ def _files(session: Session, phase: Phase) -> dict[FileRole, FileStatus]:
     held, files = phase_files(session, phase), {}
     for role, name in phase.settings.files.items():
         checked = held.get(role)
-        request = find_import(session, hidden_source(session, phase)) if role == "cases" else None
+        source = {"cases": hidden_source, "try_out_cases": public_source}.get(role)
+        request = find_import(session, source(session, phase)) if source else None
         if checked is None:
             files[role] = FileStatus(name=name, state="missing")
-        elif role == "cases" and request is None:
+        elif source and request is None:
             files[role] = FileStatus(name=name, state="checking")
         else:
             files[role] = FileStatus(name=name, state=(request or checked).state, problem=(request or checked).problem)
@@ -127,6 +129,7 @@ def cautions(session: Session, phase: Phase, edition: Edition | None) -> Iterato
     try_outs = find_import(session, try_out_source(session, phase))
     if try_outs and try_outs.state is EditionState.FAILED:
         yield f"There are no cases for try-outs: {try_outs.problem}"
+    yield from try_out_cautions(settings)
     takes_containers = settings.accepts != "predictions" or bool(settings.evaluator.image)
     memory_mb = settings.resources.limits.memory_mb * (settings.accepts != "predictions")
     reason = why_no_worker(session, gpu=False, memory_mb=memory_mb, containers=takes_containers)

@@ -1,5 +1,6 @@
 """What a worker does for each of a submission's jobs. `submissions/flow.py` gives their order."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,34 +12,46 @@ from fidopt.contracts.challenges import PhaseSettings
 from fidopt.contracts.documents import read_data, read_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.interfaces import TERMINOLOGY_FILE
-from fidopt.contracts.runs import Cause, Failure, Outcome
+from fidopt.contracts.jobs import METRICS_FILE
+from fidopt.contracts.runs import Failure, Outcome
 from fidopt.contracts.slices import SLICES_FILE, CaseSlices, Slices
 from fidopt.contracts.versions import SCORER_VERSION, is_later_scorer
 from fidopt.pipeline.accept import accept_outputs
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.predictions import prediction_outputs
-from fidopt.pipeline.score import EvaluatorFailed, built_in_scores, evaluate, evaluate_predictions, render_cases
+from fidopt.pipeline.score import (
+    EvaluatorFailed,
+    EvaluatorRejected,
+    built_in_scores,
+    evaluate,
+    evaluate_predictions,
+    render_cases,
+)
 from fidopt.sandbox.base import Program
 from fidopt_server.boards.pictures import cases_of_result
 from fidopt_server.challenges.case_sets import keep_evaluation
-from fidopt_server.database.base import Document
+from fidopt_server.database.base import Document, now
 from fidopt_server.database.tables import (
     CaseRun,
     CaseSetVersion,
     Drawing,
     Edition,
+    EvaluatorRun,
     Fault,
     Form,
     Job,
     Result,
     Submission,
+    TryOutEvaluator,
 )
-from fidopt_server.submissions.flow import Verdicts
+from fidopt_server.submissions.flow import Rejection, Verdicts, own_evaluator
 from fidopt_server.submissions.status import runs_of, submission_of
 from fidopt_server.work.attempts import Attempt, JobFailed
 
 _BROKEN_TRUTH = 3
 """Our evaluator's exit code when the fault is the organiser's."""
+_KEPT_BYTES = 1 << 18
+"""Of each of an evaluator's two logs, and of a `metrics.json` that gave no result."""
 
 
 def accept(attempt: Attempt) -> Verdicts:
@@ -121,9 +134,8 @@ def score_outputs(
     """The edition's evaluator on accepted outputs. Raises `EvaluatorFailed`."""
     cases, folder = attempt.cases(str(edition.case_set_id)), folder or attempt.folder / "score"
     if edition.evaluator_upload_id is not None:
-        return evaluate(
-            attempt.sandbox, cases, outputs, folder, outcomes=outcomes, **_own_evaluator(attempt, edition, settings)
-        )
+        own = _own_evaluator(attempt, edition, settings, cases)
+        return evaluate(attempt.sandbox, cases, outputs, folder, outcomes=outcomes, **own)
     keep_evaluation(attempt.site, edition.case_set, cases.evaluation)
     if edition.scorer_version and is_later_scorer(edition.scorer_version):
         versions = f"This worker has scorer {SCORER_VERSION}, and the board was made with {edition.scorer_version}."
@@ -132,10 +144,10 @@ def score_outputs(
 
 
 def score_predictions(
-    attempt: Attempt, edition: Edition, settings: PhaseSettings, upload_id: str, folder: Path | None = None
+    attempt: Attempt, evaluator: Edition | TryOutEvaluator, settings: PhaseSettings, upload_id: str
 ) -> Document:
     """An organiser's evaluator on an upload as it is. Raises `EvaluatorFailed`."""
-    folder, own = folder or attempt.folder / "score", _own_evaluator(attempt, edition, settings)
+    folder, own = attempt.folder / "score", _own_evaluator(attempt, evaluator, settings, None)
     upload = folder.with_name(f"{folder.name}-upload")
     attempt.fetch_upload(upload_id, upload)
     files = list(upload.iterdir())
@@ -147,14 +159,16 @@ def score_predictions(
         raise JobFailed(Fault.PARTICIPANT, str(refusal).replace(f"{upload}/", "")) from None
 
 
-def _own_evaluator(attempt: Attempt, edition: Edition, settings: PhaseSettings) -> dict[str, Any]:
+def _own_evaluator(
+    attempt: Attempt, evaluator: Edition | TryOutEvaluator, settings: PhaseSettings, cases: Cases | None
+) -> dict[str, Any]:
     truth = None
-    if edition.truth_upload_id:
-        truth = attempt.unpacked(edition.truth_upload_id)
-    elif edition.case_set and edition.case_set.task:
-        truth = attempt.cases(edition.case_set.id).folder
+    if evaluator.truth_upload_id:
+        truth = attempt.unpacked(evaluator.truth_upload_id)
+    elif cases and cases.interface.task:
+        truth = cases.folder
     return {
-        "evaluator": Program(image=attempt.image(str(edition.evaluator_upload_id))),
+        "evaluator": Program(image=attempt.image(str(evaluator.evaluator_upload_id))),
         "truth": truth,
         "limits": settings.evaluator.resources.limits,
         "gpu": attempt.gpu,
@@ -169,12 +183,13 @@ def _our_scores(
     return built_in_scores(attempt.sandbox, cases, outputs, folder, **options)[0]
 
 
-def score(attempt: Attempt) -> Document:
+def score(attempt: Attempt) -> Document | Rejection:
     with attempt.site.reading() as session:
         submission = submission_of(session, attempt.job)
         edition = session.get_one(Edition, int(attempt.job.subject)) if attempt.job.subject else None
         runs = runs_of(session, submission)
-    settings, own = submission.phase.settings, edition is not None and edition.evaluator_upload_id is not None
+        own = own_evaluator(session, submission, edition)
+    settings, folder = submission.phase.settings, attempt.folder / "score"
     outcomes = {run.case_id: outcome_of(run) for run in runs}
     if own and any(outcome.failure for outcome in outcomes.values()):
         raise JobFailed(Fault.PARTICIPANT, "A case failed, and this evaluator needs them all.")
@@ -183,21 +198,69 @@ def score(attempt: Attempt) -> Document:
         for number, run in enumerate(runs)
         if run.accepted_key
     }
+    ran_in = folder if own else folder / "run"
     try:
-        if edition is None:
-            return _our_scores(
-                attempt, attempt.cases(str(submission.case_set_id)), outputs, outcomes, attempt.folder / "score"
-            )
-        if not runs:
-            return score_predictions(attempt, edition, settings, str(submission.upload_id))
-        return score_outputs(attempt, edition, settings, outputs, outcomes)
+        if own and not runs:
+            metrics = score_predictions(attempt, own, settings, str(submission.upload_id))
+        elif edition:
+            metrics = score_outputs(attempt, edition, settings, outputs, outcomes)
+        else:
+            metrics = _score_try_out(attempt, submission, own, outputs, outcomes)
+    except EvaluatorRejected as rejected:
+        rejection = Rejection(f"The evaluator rejected it: {rejected.reason}")
+        _keep_log(attempt, ran_in, rejection.message, rejected=True)
+        return rejection
     except EvaluatorFailed as failed:
-        exited = failed.outcome.failure is not None and failed.outcome.failure.cause is Cause.CRASHED
-        if own and exited and settings.evaluator.failure_rejects:
+        _keep_log(attempt, ran_in, failed.last_line)
+        if own and failed.exited_by_itself and settings.evaluator.failure_rejects:
             raise JobFailed(Fault.PARTICIPANT, failed.last_line) from None
         if own or failed.outcome.exit_code == _BROKEN_TRUTH:
             raise JobFailed(Fault.ORGANISER, failed.last_line) from None
         raise
+    _keep_log(attempt, ran_in)
+    return metrics
+
+
+def _score_try_out(
+    attempt: Attempt,
+    submission: Submission,
+    own: Edition | TryOutEvaluator | None,
+    outputs: Mapping[str, Path],
+    outcomes: Mapping[str, Outcome],
+) -> Document:
+    cases, folder = attempt.cases(str(submission.case_set_id)), attempt.folder / "score"
+    if own is None:
+        return _our_scores(attempt, cases, outputs, outcomes, folder)
+    options = _own_evaluator(attempt, own, submission.phase.settings, cases)
+    return evaluate(attempt.sandbox, cases, outputs, folder, outcomes=outcomes, **options)
+
+
+def _keep_log(attempt: Attempt, folder: Path, problem: str = "", *, rejected: bool = False) -> None:
+    """In the database, since the files of a job that fails are discarded."""
+    job, metrics = attempt.job, folder / "output" / METRICS_FILE
+    logs = [_both_ends(file) for name in ("stdout.log", "stderr.log") if (file := folder / name).is_file()]
+    run = EvaluatorRun(
+        job_id=job.id,
+        submission_id=job.submission_id,
+        edition_id=int(job.subject) if job.subject else None,
+        problem=problem,
+        rejected=rejected,
+        log="".join(log.removesuffix("\n") + "\n" for log in logs if log),
+        unread_metrics=_both_ends(metrics) if problem and metrics.is_file() else None,
+        created_at=now(),
+    )
+    if not attempt.cancelled():
+        with attempt.site.writing() as session:
+            session.merge(run)
+
+
+def _both_ends(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(_KEPT_BYTES // 2)
+        if path.stat().st_size > _KEPT_BYTES:
+            start += b"\n[... the middle was left out ...]\n"
+            file.seek(-_KEPT_BYTES // 2, os.SEEK_END)
+        return (start + file.read()).decode(errors="replace")
 
 
 def draw(attempt: Attempt) -> dict[str, CaseSlices]:

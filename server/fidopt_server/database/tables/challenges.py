@@ -75,6 +75,8 @@ class Challenge(Table):
     """Its settings, less the phases and the combined boards."""
     combined: Mapped[Document] = mapped_column(default=dict)
     """The combined boards by their slugs."""
+    is_draft: Mapped[bool] = mapped_column(default=False)
+    """Its `draft` setting, for queries."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     @property
@@ -88,6 +90,50 @@ class Challenge(Table):
     @property
     def is_benchmark(self) -> bool:
         return self.slug == BENCHMARK
+
+
+class ChallengeImage(Table):
+    """A logo, or a figure of a challenge's pages."""
+
+    __tablename__ = "challenge_images"
+
+    challenge_id: Mapped[int] = mapped_column(ForeignKey("challenges.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    media_type: Mapped[str]
+    content: Mapped[bytes] = mapped_column(deferred=True)
+    sha256: Mapped[str]
+    """Of the file as it was sent."""
+
+
+class Announcement(Table):
+    __tablename__ = "announcements"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    challenge_id: Mapped[int] = mapped_column(ForeignKey("challenges.id"), index=True)
+    title: Mapped[str]
+    markdown: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class AgreementText(Table):
+    """A version of a challenge's data-use agreement. It stays when the setting changes."""
+
+    __tablename__ = "agreement_texts"
+    __table_args__ = (UniqueConstraint("challenge_id", "sha256"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    challenge_id: Mapped[int] = mapped_column(ForeignKey("challenges.id"))
+    sha256: Mapped[str]
+    markdown: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class AgreementAcceptance(Table):
+    __tablename__ = "agreement_acceptances"
+
+    text_id: Mapped[int] = mapped_column(ForeignKey("agreement_texts.id"), primary_key=True)
+    account_id: Mapped[int] = mapped_column(ForeignKey("accounts.id"), primary_key=True, index=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class KnownDataset(Table):
@@ -283,6 +329,11 @@ class Phase(Table):
     @property
     def target(self) -> str:
         return f"{self.challenge.slug}/{self.slug}"
+
+    def opens_after(self, time: datetime) -> datetime | None:
+        """Its opening date, if that is still to come. A draft is rehearsed long before it, and does not wait."""
+        opens_at = self.settings.submission.opens_at
+        return opens_at if opens_at and time < opens_at and not self.challenge.is_draft else None
 
     @property
     def is_blind(self) -> bool:

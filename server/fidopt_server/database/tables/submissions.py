@@ -37,6 +37,8 @@ class State(StrEnum):
     """Nothing ran on hidden cases and nothing was scored."""
     FAILED = "failed"
     CANCELLED = "cancelled"
+    REJECTED = "rejected"
+    """By the evaluator or by an organiser, with a reason for the participant."""
 
     @property
     def is_final(self) -> bool:
@@ -66,6 +68,10 @@ class Submission(Table):
     supplementary_url: Mapped[str | None]
     supplementary_upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"))
     replay_of: Mapped[str | None] = mapped_column(ForeignKey("submissions.id"), index=True)
+    finalist_id: Mapped[str | None] = mapped_column(index=True)
+    """The entry of an earlier phase whose container an organiser has run here."""
+    downloadable: Mapped[bool] = mapped_column(default=False)
+    """The terms under which it was sent, or its owner since, let organisers download it as a finalist's container."""
     published: Mapped[bool] = mapped_column(default=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -136,6 +142,47 @@ class Result(Table):
     """None on try-out cases."""
     metrics: Mapped[Document]
     """The whole `metrics.json`. Of hidden cases, it leaves the server only through the visibility rule."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class EvaluatorRun(Table):
+    """What an evaluator left of scoring one submission. It can tell of the truth, so only organisers read it."""
+
+    __tablename__ = "evaluator_runs"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    submission_id: Mapped[str] = mapped_column(ForeignKey("submissions.id", ondelete="CASCADE"), index=True)
+    edition_id: Mapped[int | None] = mapped_column(ForeignKey("editions.id", ondelete="CASCADE"))
+    """None on try-out cases."""
+    problem: Mapped[str] = mapped_column(default="")
+    """Why it gave no scores."""
+    rejected: Mapped[bool] = mapped_column(default=False)
+    """Whether `problem` is its reason for the participant."""
+    log: Mapped[str] = mapped_column(deferred=True)
+    unread_metrics: Mapped[str | None] = mapped_column(deferred=True)
+    """The text of a `metrics.json` that did not become a result."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class TryOutEvaluator(Table):
+    """The organiser's evaluator that scores a try-out, as the phase had it when the try-out arrived."""
+
+    __tablename__ = "try_out_evaluators"
+
+    submission_id: Mapped[str] = mapped_column(ForeignKey("submissions.id", ondelete="CASCADE"), primary_key=True)
+    evaluator_upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id"))
+    truth_upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"))
+    """The public cases' truth. None for a dataset's, which hold their own."""
+
+
+class Finalist(Table):
+    """An entry whose image and model no rule and no person deletes, until an organiser releases it."""
+
+    __tablename__ = "finalists"
+
+    submission_id: Mapped[str] = mapped_column(ForeignKey("submissions.id", ondelete="CASCADE"), primary_key=True)
+    upload_id: Mapped[str] = mapped_column(ForeignKey("uploads.id"), index=True)
+    model_upload_id: Mapped[str | None] = mapped_column(ForeignKey("uploads.id"), index=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 

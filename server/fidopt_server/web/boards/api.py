@@ -8,7 +8,9 @@ from fastapi.responses import StreamingResponse
 
 from fidopt.boards.exports import board_csv, board_latex, groups_csv, pairs_csv
 from fidopt.contracts.boards import Board
+from fidopt.contracts.digests import Digests
 from fidopt_server.boards.analysis import analyse_phase, analysis_csv, analysis_report, group_board
+from fidopt_server.boards.digests import digests_of
 from fidopt_server.boards.snapshots import Recent, Shown, find_target
 from fidopt_server.database.tables import Account
 from fidopt_server.site import Site
@@ -59,6 +61,13 @@ def board_as_latex(challenge: str, phase: BoardName, site: TheSite, viewer: Anyo
     shown = _shown(site, challenge, phase, viewer)
     content = _encoded.get((shown.stamp, "tex"), lambda: board_latex(shown.board).encode())
     return attachment(iter([content]), f"{phase}.tex")
+
+
+@router.get("/digests")
+def digests(challenge: str, phase: str, site: TheSite, viewer: Anyone) -> Digests:
+    """The SHA-256 of the cases, the evaluator and the image of each entry on the board. A blind board has none."""
+    with site.reading() as session:
+        return digests_of(session, find_target(session, challenge, phase, viewer))
 
 
 @router.get("/cases.csv", response_class=StreamingResponse)

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 from fidopt.boards import wording
 from fidopt.boards.wording import counted
 from fidopt.contracts.boards import Board
+from fidopt_server.boards.progress import is_changing, still_running
 from fidopt_server.boards.snapshots import BLIND, podium_of
 from fidopt_server.challenges.queries import phases_of
 from fidopt_server.database.base import now
@@ -24,6 +25,8 @@ class Card:
     leaders: tuple[tuple[int | None, str, str], ...] = ()
     """The first lines' ranks, names and main scores."""
     remark: str = ""
+    running: str = ""
+    is_changing: bool = False
 
 
 def state_of(phase: Phase) -> str:
@@ -64,4 +67,6 @@ def phase_card(session: Session, phase: Phase, viewer: Account | None) -> Card:
             if main
         ),
         remark=BLIND if phase.is_blind else "" if entries else "No entry is ranked yet.",
+        running=still_running(session, phase),
+        is_changing=is_changing(session, phase),
     )

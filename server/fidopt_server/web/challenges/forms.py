@@ -149,11 +149,13 @@ class Section:
 
 CHALLENGE_SECTIONS = {
     "settings": Section("Settings", ("title", "summary", "joining", "team_size")),
+    "front": Section("Front page", ("logo", "description")),
+    "terms": Section("Terms", ("agreement", "licences", "download_finalists")),
     "pages": Section("Pages", ("pages",)),
     "combined": Section("Combined boards", ("combined_boards",)),
 }
 PHASE_SECTIONS = {
-    "general": Section("General", ("title", "accepts", "baselines")),
+    "general": Section("General", ("title", "accepts", "baselines", "may_reveal")),
     "cases": Section("Cases", ("cases",)),
     "evaluator": Section("Evaluator", ("evaluator",)),
     "scoring": Section("Scoring", ("scoring",)),

@@ -11,10 +11,13 @@ while ("refresh" in live.dataset) {
   const page = new DOMParser().parseFromString(await response.text().catch(() => ""), "text/html");
   const fresh = page.getElementById("live");
   if (!fresh) continue;
+  // What lies outside the element has changed too, such as a board with its plots.
+  if (fresh.dataset.version !== live.dataset.version) location.reload();
   if (!("refresh" in fresh.dataset)) delete live.dataset.refresh;
   // Left alone when nothing has changed, so that the focus and a selection stay.
   if (fresh.innerHTML !== shown) {
     shown = fresh.innerHTML;
     live.replaceChildren(...fresh.childNodes);
+    document.dispatchEvent(new Event("refreshed"));
   }
 }

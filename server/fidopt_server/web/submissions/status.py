@@ -3,13 +3,17 @@
 from fastapi import APIRouter, Request, Response
 
 from fidopt.boards.html import scores_html
+from fidopt.contracts.results import LONGEST_REASON
 from fidopt.contracts.submissions import progress_sentence
 from fidopt_server.accounts.audit import audit
 from fidopt_server.boards import snapshots
+from fidopt_server.database.tables import TryOutEvaluator
 from fidopt_server.submissions import flow
+from fidopt_server.submissions.evaluator_runs import list_runs
+from fidopt_server.submissions.rejecting import why_no_reinstating, why_no_rejection
 from fidopt_server.submissions.rescoring import may_rerun, rerun
 from fidopt_server.submissions.status import scoring_of, view_submission
-from fidopt_server.visibility import find_submission, may_see_cases
+from fidopt_server.visibility import find_submission, may_see_cases, organises_its_challenge
 from fidopt_server.web.access import SignedIn, TheSite
 from fidopt_server.web.pages import redirect, render
 
@@ -25,7 +29,14 @@ def submission_page(
         found = find_submission(session, submission, viewer)
         view = view_submission(session, found, viewer, with_cases=cases or not found.on_hidden_cases)
         scoring, phase = scoring_of(session, found), found.phase
+        organises = organises_its_challenge(session, found, viewer)
+        is_ours = not found.on_hidden_cases and session.get(TryOutEvaluator, found.id) is None
         shown = {
+            "has_evaluator_runs": organises and bool(list_runs(session, found)),
+            "may_reject": organises and not why_no_rejection(found),
+            "may_reinstate": organises and not why_no_reinstating(session, found),
+            "longest_reason": LONGEST_REASON,
+            "by_other_evaluator": is_ours and bool(phase.settings.evaluator.image),
             "standing": snapshots.standing(session, found, viewer),
             "may_rerun": may_rerun(session, found, viewer),
             "sees_cases": may_see_cases(session, found, viewer),
