@@ -32,6 +32,7 @@ _COMMANDS = {
     "submit": "fidopt.cli.submit:submit",
     "submission": "fidopt.cli.submission:app",
     "challenge": "fidopt.cli.challenge:app",
+    "finalists": "fidopt.cli.finalists:app",
     "base-image": "fidopt.cli.base_image:base_image",
 }
 

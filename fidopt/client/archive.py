@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fidopt.client.connection import Connection
+from fidopt.client.downloading import fetch_whole
 from fidopt.contracts.errors import Refusal
 
 
@@ -15,14 +16,7 @@ def download_archive(connection: Connection, slug: str, folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Refusal(f"{folder} is not an empty folder. Remove it, or name another with --output.")
     with tempfile.TemporaryFile() as file:
-
-        def fetch() -> None:
-            file.seek(0)
-            file.truncate()
-            with connection.stream("GET", f"/challenges/{quote(slug, safe='')}/archive") as response:
-                file.writelines(response.iter_bytes())
-
-        connection.patiently(fetch)
+        fetch_whole(connection, f"/challenges/{quote(slug, safe='')}/archive", file)
         if not zipfile.is_zipfile(file):
             raise Refusal(f"{connection.url} did not answer with an archive. Check the address.")
         # zipfile drops ".." and a leading slash from a name, and makes no link.

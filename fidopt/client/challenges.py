@@ -5,12 +5,15 @@ import tarfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import quote
 
 from fidopt.client.connection import Connection
 from fidopt.client.images import upload_image
 from fidopt.client.uploading import files_of, upload_path
 from fidopt.contracts.challenges import ChallengeSettings, FileRole, upload_kind
+from fidopt.contracts.errors import Refusal
 from fidopt.contracts.organising import Application, ChallengeStatus
+from fidopt.contracts.page_images import LARGEST_IMAGE, image_name, image_paths
 from fidopt.contracts.uploads import UploadKind
 from fidopt.pipeline.files import scratch_folder
 
@@ -21,6 +24,7 @@ _ARCHIVE_SUFFIXES = (".tar", ".gz", ".tgz", ".xz")
 
 def apply_settings(connection: Connection, settings: ChallengeSettings, home: Path, report: Report) -> None:
     """`home` is the folder that the files' paths start from."""
+    images = _read_images(settings, home)
     named = dict.fromkeys(item for phase in settings.phases for item in phase.files.items())
     sent = {(role, name): _send(connection, role, name, home, report) for role, name in named}
     uploads = {
@@ -29,6 +33,20 @@ def apply_settings(connection: Connection, settings: ChallengeSettings, home: Pa
     }
     application = Application(settings=settings, uploads=uploads)
     connection.send("PUT", f"/challenges/{settings.slug}", application, ChallengeStatus)
+    for name, content in images.items():
+        connection.request("PUT", f"/challenges/{settings.slug}/images/{quote(name, safe='')}", content=content)
+
+
+def _read_images(settings: ChallengeSettings, home: Path) -> dict[str, bytes]:
+    """Those that are on this machine. The server says which others it lacks."""
+    images: dict[str, bytes] = {}
+    for path in image_paths(settings):
+        if (file := home / path).is_file():
+            if file.stat().st_size > LARGEST_IMAGE:
+                raise Refusal(f"{path} has more than {LARGEST_IMAGE / 1e6:g} MB. Make it smaller.")
+            if images.setdefault(image_name(path), content := file.read_bytes()) != content:
+                raise Refusal(f"Two different images are called {image_name(path)}. Rename one.")
+    return images
 
 
 def _send(connection: Connection, role: FileRole, name: str, home: Path, report: Report) -> str | None:

@@ -6,6 +6,7 @@ import tempfile
 import time
 import zipfile
 from pathlib import Path
+from typing import IO
 
 from fidopt.client.connection import Connection
 from fidopt.client.uploading import byte_progress
@@ -50,6 +51,26 @@ def _fetch_rest(connection: Connection, path: str, partial: Path, size: int) -> 
         ):
             for block in response.iter_bytes():
                 advance(file.write(block))
+
+
+def fetch_whole(connection: Connection, path: str, file: IO[bytes]) -> None:
+    """Starts again after a cut."""
+
+    def fetch() -> None:
+        file.seek(0)
+        file.truncate()
+        with connection.stream("GET", path) as response:
+            file.writelines(response.iter_bytes())
+
+    connection.patiently(fetch)
+
+
+def download_file(connection: Connection, path: str, file: Path) -> None:
+    """`file` appears only when it is whole."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with (partial := file.with_name(f".{file.name}.part")).open("wb") as opened:
+        fetch_whole(connection, path, opened)
+    partial.replace(file)
 
 
 def download_bundle(connection: Connection, target: str, bundle: Bundle, folder: Path) -> None:

@@ -349,6 +349,15 @@ class LicenceRule(Group):
                 raise ValueError(f'"{name}" is not one licence. List SPDX identifiers, such as GPL-3.0-only.')
         return names
 
+    @property
+    def sentence(self) -> str:
+        """For participants."""
+        needed = "An entry that declares none is not ranked. " * self.required
+        if self.ranked == "any":
+            return f"{needed}Any licence is ranked."
+        further = f" Here, these count as open too: {', '.join(self.also_open)}." * bool(self.also_open)
+        return f"{needed}If the licence is not open, the entry is listed but not ranked.{further}"
+
     def why_unranked(self, declared: Iterable[str | None]) -> str | None:
         """`declared` holds what an entry says of its code and its weights."""
         licences = [licence for licence in declared if licence]

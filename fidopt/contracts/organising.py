@@ -1,10 +1,11 @@
 """What an organiser sends to a server, and what it answers."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import ConfigDict
 
-from fidopt.contracts.challenges import ChallengeSettings, FileRole
+from fidopt.contracts.challenges import ChallengeSettings, FileRole, Markdown, Title
 from fidopt.contracts.documents import Contract, OrLater
 from fidopt.contracts.uploads import Message
 
@@ -50,7 +51,10 @@ class PhaseStatus(Message):
     """Why no worker can do that now."""
     problems: tuple[str, ...] = ()
     """What an organiser must fix."""
+    awaits: tuple[str, ...] = ()
+    """What else keeps participants out: a decision of the organisers, or a date."""
     warnings: tuple[str, ...] = ()
+    """What is allowed, but unwise."""
     files: dict[OrLater[FileRole], FileStatus] = {}
     baselines: dict[str, str] = {}
     """The state of each one's submission."""
@@ -59,4 +63,38 @@ class PhaseStatus(Message):
 
 class ChallengeStatus(Message):
     slug: str
+    draft: bool = False
+    warnings: tuple[str, ...] = ()
     phases: tuple[PhaseStatus, ...]
+
+
+class AnnouncementRequest(Contract):
+    model_config = ConfigDict(defer_build=False)
+
+    title: Title
+    markdown: Markdown = ""
+
+
+class AnnouncementView(Message):
+    id: str
+    title: str
+    markdown: str
+    created_at: datetime
+
+
+class AgreementView(Message):
+    markdown: str
+    sha256: str
+    """Of the text, without the blanks around it and with Unix line ends."""
+    accepted_at: datetime | None
+
+
+class FinalistView(Message):
+    submission: str
+    name: str
+    team: str
+    phase: str
+    has_model: bool
+    downloadable: bool
+    runs: dict[str, str]
+    """By phase, the latest submission that an organiser made of it."""

@@ -7,6 +7,7 @@ from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.submissions import Bundle
 from fidopt_server.accounts.accounts import organises
 from fidopt_server.challenges.agreements import require_agreement
+from fidopt_server.challenges.leaks import may_offer
 from fidopt_server.challenges.members import require_parent, why_not_admitted
 from fidopt_server.challenges.queries import no_such_challenge, team_id_of
 from fidopt_server.database.base import now
@@ -142,7 +143,7 @@ def released_cases(session: Session, phase: Phase) -> CaseSetVersion | None:
     return cases if cases and not cases.simulated and (source.release_development or source.try_out_folder) else None
 
 
-def test_inputs(phase: Phase) -> CaseSetVersion | None:
+def test_inputs(session: Session, phase: Phase) -> CaseSetVersion | None:
     """The cases whose inputs participants may know: only where predictions are taken, and not before the opening."""
     has_opened = phase.is_open and not phase.opens_after(now())
     return phase.edition.case_set if phase.edition and has_opened and phase.settings.accepts != "algorithms" else None
@@ -153,9 +154,13 @@ def offered_bundles(session: Session, phase: Phase) -> dict[Bundle, CaseSetVersi
         return {}  # Everyone builds the open corpus from its providers.
     bundles: dict[Bundle, CaseSetVersion | None] = {
         "development": released_cases(session, phase),
-        "test-inputs": test_inputs(phase),
+        "test-inputs": test_inputs(session, phase),
     }
-    return {bundle: cases for bundle, cases in bundles.items() if cases}
+    return {
+        bundle: cases
+        for bundle, cases in bundles.items()
+        if cases and may_offer(session, phase, cases.id, public=bundle == "development")
+    }
 
 
 def find_bundle(session: Session, phase: Phase, bundle: Bundle, account: Account) -> CaseSetVersion:

@@ -29,8 +29,9 @@ from fidopt_server.challenges.editions import (
     scoring_problems,
     verify_file,
 )
-from fidopt_server.challenges.imports import find_import, hidden_source, start_import, try_out_source
+from fidopt_server.challenges.imports import find_import, hidden_source, start_import
 from fidopt_server.challenges.queries import challenge_document, find_challenge, lock_phase
+from fidopt_server.challenges.try_outs import try_out_source
 from fidopt_server.database.base import Document
 from fidopt_server.database.tables import (
     Account,

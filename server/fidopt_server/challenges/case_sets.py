@@ -232,7 +232,8 @@ def findings_of(dataset: BuiltDataset, subset: str | None) -> Document:
     marks: dict[str, list[str]] = defaultdict(list)
     for case in cases:
         marks[case.patient] += [f"{origin}/{case.patient}", *(facts.fingerprint or "" for facts in _inputs(case))]
-    public = open_dataset(dataset.name, "development").cases if dataset.name in built_names("development") else ()
+    has_public = dataset.split == "test" and dataset.name in built_names("development")
+    public = open_dataset(dataset.name, "development").cases if has_public else ()
     return {
         "patients": [sorted(set(each) - {""}) for each in marks.values()],
         "warnings": list(_surprises(cases, public)) if public else [],

@@ -12,9 +12,9 @@ from fidopt.contracts.scoring import Scoring
 from fidopt.contracts.versions import SCORER_VERSION, corrections_since, is_later_scorer
 from fidopt.pipeline.trials import order_problems, path_problems
 from fidopt_server.accounts.audit import audit
-from fidopt_server.challenges.imports import CHECK_SECONDS, find_import, hidden_source, public_source
+from fidopt_server.challenges.imports import CHECK_SECONDS, find_import, hidden_source
 from fidopt_server.challenges.next_step import Hindrance, Parts
-from fidopt_server.challenges.try_outs import count_hidden_cases, is_hidden_truth
+from fidopt_server.challenges.try_outs import is_hidden_truth
 from fidopt_server.database.tables import (
     UNFINISHED,
     Account,
@@ -70,15 +70,8 @@ def missing_parts(session: Session, phase: Phase) -> Iterator[Hindrance]:
             yield Hindrance("Importing the cases.", passing=True)
         elif request.state is EditionState.FAILED:
             yield Hindrance(f"cases: {request.problem}")
-    yield from _hidden_in_try_outs(session, phase, files.get("try_out_truth"))
-
-
-def _hidden_in_try_outs(session: Session, phase: Phase, truth: PhaseFile | None) -> Iterator[Hindrance]:
-    if truth and is_hidden_truth(session, phase, truth):
+    if (truth := files.get("try_out_truth")) and is_hidden_truth(session, phase, truth):
         yield Hindrance("evaluator.try_out_truth: it is a phase's hidden truth. Give that of the public cases.")
-    public = find_import(session, public_source(session, phase))
-    if public and (count := count_hidden_cases(session, phase, public)):
-        yield Hindrance(f"cases.try_out_folder: a phase hides {count} of these cases. Give only public ones.")
 
 
 def edition_hindrances(session: Session, phase: Phase, edition: Edition) -> Iterator[Hindrance]:

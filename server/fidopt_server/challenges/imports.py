@@ -6,10 +6,10 @@ import json
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from fidopt.contracts.challenges import BENCHMARK
 from fidopt.contracts.versions import descriptor_for_checksum, interface_for_checksum
 from fidopt.corpus.built import BuiltDataset
 from fidopt.corpus.splits import independent_subsets
-from fidopt_server.challenges.try_outs import count_hidden_cases
 from fidopt_server.database.base import Document
 from fidopt_server.database.tables import CaseImport, EditionState, KnownDataset, Phase, PhaseFile
 from fidopt_server.queue.jobs import enqueue, enqueue_for_server
@@ -58,17 +58,6 @@ def _uploaded_source(session: Session, phase: Phase, role: str) -> Document | No
     return {"upload": file.upload_id, "interface": interface_for_checksum(interface)} if file and interface else None
 
 
-def try_out_source(session: Session, phase: Phase) -> Document | None:
-    settings, live = phase.settings, phase.edition and phase.edition.case_set
-    if settings.cases.release_development and (released := development_source(session, phase)):
-        return released
-    if public := public_source(session, phase):
-        imported = find_import(session, public)
-        if not (imported and count_hidden_cases(session, phase, imported)):
-            return public
-    return {"simulate": live.id} if live and settings.accepts != "predictions" else None
-
-
 def development_source(session: Session, phase: Phase) -> Document | None:
     """Those of the dataset that the board is on, if the settings still name it."""
     name, live = phase.settings.cases.dataset, phase.edition and phase.edition.case_set
@@ -115,10 +104,12 @@ def finish_import(session: Session, import_id: str, case_set_id: str, findings: 
     if request.case_set_id not in (None, case_set_id):
         # A lost set has come back as another, as simulated cases may under a later release.
         session.execute(update(Phase).values(settled=False))
-    elif "upload" in request.source:
-        # Another phase may have these cases for its try-outs.
-        challenges = select(Phase.challenge_id).filter_by(import_id=import_id)
-        has_public = Phase.id.in_(select(PhaseFile.phase_id).filter_by(role="try_out_cases"))
+    else:
+        # Another phase of the challenge may have made these cases public.
+        challenges = select(Phase.challenge_id).where(
+            Phase.import_id == import_id, ~Phase.challenge.has(slug=BENCHMARK)
+        )
+        has_public = Phase.try_out_case_set_id.is_not(None)
         session.execute(update(Phase).where(Phase.challenge_id.in_(challenges), has_public).values(settled=False))
     request.state, request.case_set_id, request.findings = EditionState.READY, case_set_id, findings
 

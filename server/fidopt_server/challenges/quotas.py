@@ -221,7 +221,7 @@ def _charge_failed_run(session: Session, charge: Charge, submission: Submission)
 
 
 def reserve_again(session: Session, submission: Submission) -> bool:
-    """Gives a scored slot to an entry that is to be scored after all, as of its arrival. False when it has none left."""
+    """Gives a scored slot to an entry that is to be scored after all, as of its arrival. False when none is left."""
     charge = session.get(Charge, submission.id)
     if charge is None:
         return True

@@ -1,15 +1,16 @@
-"""What scores a try-out in a phase with an organiser's evaluator, and what keeps hidden data out of try-outs."""
+"""The cases that a phase's try-outs run on, and the evaluator that scores them."""
 
 from collections.abc import Iterator
 
-from sqlalchemy import Select, or_, select
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.challenges import PhaseSettings
+from fidopt_server.challenges.imports import development_source, find_import, public_source
+from fidopt_server.challenges.leaks import revealed
+from fidopt_server.challenges.queries import phases_of
+from fidopt_server.database.base import Document
 from fidopt_server.database.tables import (
-    CaseImport,
     CaseSetVersion,
-    Edition,
     EditionState,
     Phase,
     PhaseFile,
@@ -17,6 +18,21 @@ from fidopt_server.database.tables import (
     Upload,
 )
 from fidopt_server.uploads.stored import manifest_of
+
+
+def public_cases_source(session: Session, phase: Phase) -> Document | None:
+    """The real cases that the organiser wants try-outs to run on."""
+    released = development_source(session, phase) if phase.settings.cases.release_development else None
+    return released or public_source(session, phase)
+
+
+def try_out_source(session: Session, phase: Phase) -> Document | None:
+    if public := public_cases_source(session, phase):
+        imported = find_import(session, public)
+        if not (imported and revealed(session, phase, imported.case_set_id, public=True)):
+            return public
+    live = phase.edition and phase.edition.case_set
+    return {"simulate": live.id} if live and phase.settings.accepts != "predictions" else None
 
 
 def try_out_evaluator(session: Session, phase: Phase) -> TryOutEvaluator | None:
@@ -48,35 +64,15 @@ def try_out_cautions(settings: PhaseSettings) -> Iterator[str]:
         )
 
 
-def _still_hidden(phase: Phase, *columns: object) -> Select:
-    """Of the challenge's phases that can still score, with their editions."""
-    of_challenge = select(*columns).select_from(Phase).outerjoin(Edition, Edition.id == Phase.edition_id)  # type: ignore[call-overload]
-    return of_challenge.where(Phase.challenge_id == phase.challenge_id, ~Phase.withdrawn, Phase.frozen_at.is_(None))
-
-
 def is_hidden_truth(session: Session, phase: Phase, file: PhaseFile) -> bool:
     """By its content, under any name."""
 
-    def content(upload: Upload) -> list[tuple[str, ...]]:
-        return sorted(each.chunks for each in manifest_of(upload).files)
+    def content(upload_id: str) -> list[tuple[str, ...]]:
+        return sorted(each.chunks for each in manifest_of(session.get_one(Upload, upload_id)).files)
 
-    attached = select(PhaseFile.upload_id).filter_by(role="truth")
-    hidden = select(Upload).where(
-        or_(
-            Upload.id.in_(attached.where(PhaseFile.phase_id.in_(_still_hidden(phase, Phase.id)))),
-            Upload.id.in_(_still_hidden(phase, Edition.truth_upload_id)),
-        )
-    )
-    return content(session.get_one(Upload, file.upload_id)) in map(content, session.scalars(hidden))
-
-
-def count_hidden_cases(session: Session, phase: Phase, public: CaseImport) -> int:
-    """How many of these imported cases are hidden ones too."""
-    imports = select(CaseImport.findings).where(
-        or_(
-            CaseImport.id.in_(_still_hidden(phase, Phase.import_id)),
-            CaseImport.case_set_id.in_(_still_hidden(phase, Edition.case_set_id)),
-        )
-    )
-    hidden = {mark for found in session.scalars(imports) for marks in found.get("patients", ()) for mark in marks}
-    return sum(not hidden.isdisjoint(marks) for marks in public.findings.get("patients", ()))
+    live = [each for each in phases_of(session, phase.challenge_id) if not each.frozen_at]
+    attached = [session.get(PhaseFile, (each.id, "truth")) for each in live]
+    hidden = [each.upload_id for each in attached if each] + [
+        each.edition.truth_upload_id for each in live if each.edition
+    ]
+    return content(file.upload_id) in map(content, filter(None, hidden))

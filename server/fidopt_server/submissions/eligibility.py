@@ -47,7 +47,7 @@ def phase_rules(session: Session, phase: Phase) -> PhaseRules:
         accepts=settings.accepts,
         task=edition.case_set.task if edition and edition.case_set else None,
         own_evaluator=bool(edition and edition.evaluator_upload_id),
-        cases=tuple(public_ids(test_inputs(phase))),
+        cases=tuple(public_ids(test_inputs(session, phase))),
         development_cases=tuple(public_ids(released_cases(session, phase))),
         downloads=tuple(offered_bundles(session, phase)),
         limits=settings.resources.limits,
@@ -166,7 +166,7 @@ def check_upload(session: Session, account: Account, request: UploadRequest) -> 
     phase = find_phase(session, challenge, slug)
     check_account(session, phase, account, _FORMS.get(request.kind), request.try_out)
     if request.kind is UploadKind.PREDICTIONS:
-        cases = visibility.released_cases(session, phase) if request.try_out else test_inputs(phase)
+        cases = visibility.released_cases(session, phase) if request.try_out else test_inputs(session, phase)
         if cases and cases.task:
             paths = [file.path for file in request.files]
             pair_predictions(paths, public_ids(cases), cases.task, request.voxels, "The upload")

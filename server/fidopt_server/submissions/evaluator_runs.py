@@ -1,4 +1,4 @@
-"""The evaluator's log and its `metrics.json`. They can tell of the truth, so each view is an organiser's, and audited."""
+"""The evaluator's log and its `metrics.json`. They can tell of the truth, so only organisers read them, on record."""
 
 import json
 from dataclasses import dataclass

@@ -1,5 +1,6 @@
 """The uploads that the server holds: finding, reading and deleting them."""
 
+import tarfile
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import chain
@@ -18,6 +19,7 @@ from fidopt_server.database.tables import (
     Account,
     CaseRun,
     Chunk,
+    Finalist,
     Form,
     Job,
     Need,
@@ -38,6 +40,8 @@ _IS_BUSY = Submission.state.in_([state for state in State if not state.is_final]
     Job.submission_id == Submission.id, Job.state.in_(UNFINISHED)
 )
 
+_IS_FINALISTS = exists().where(or_(Finalist.upload_id == Upload.id, Finalist.model_upload_id == Upload.id))
+
 MOST_LISTED = 200
 _BATCH = 500
 
@@ -47,7 +51,7 @@ KEPT_DAYS = 7
 
 def is_used(*besides: type[Table]) -> ColumnElement[bool]:
     """Whether a submission, an edition or any other row names the upload."""
-    ignored = [table.__table__ for table in (Need, *besides)]
+    ignored = [Need.__table__, *(table.__table__ for table in besides)]
     keys = [key for table in Table.metadata.tables.values() if table not in ignored for key in table.foreign_keys]
     return or_(*(exists().where(key.parent == Upload.id) for key in keys if key.column is Upload.__table__.c.id))
 
@@ -104,6 +108,20 @@ class StoredUpload:
         """The first chunk is read at once, so that a route can still answer with the damage that it finds."""
         return chain(list(map(self._read, file.chunks[:1])), map(self._read, file.chunks[1:]))
 
+    def as_one_file(self) -> Iterator[bytes]:
+        """Its only file, or a tar archive of several."""
+        files = self.manifest.files
+        return self.content(files[0]) if len(files) == 1 else self._as_tar()
+
+    def _as_tar(self) -> Iterator[bytes]:
+        for file in self.manifest.files:
+            member = tarfile.TarInfo(file.path)
+            member.size = file.size
+            yield member.tobuf()
+            yield from self.content(file)
+            yield bytes(-file.size % tarfile.BLOCKSIZE)
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
     def _read(self, digest: str) -> bytes:
         if digest not in self._keys:
             raise DamagedFile(f"with the checksum {digest}", "has been deleted")
@@ -138,6 +156,8 @@ def delete_upload(session: Session, account: Account, upload_id: str) -> None:
     chosen = find_upload(session, account, upload_id)
     same = select(Upload.id).filter_by(account_id=account.id, kind=chosen.kind, digest=chosen.digest, deleted_at=None)
     ids = session.scalars(same.with_for_update()).all()
+    if session.scalar(select(Upload.id).where(Upload.id.in_(ids), _IS_FINALISTS).limit(1)):
+        raise Conflict("A challenge's organisers keep this upload as a finalist's. Ask them to release it.")
     if chosen.kind in (UploadKind.IMAGE, UploadKind.MODEL):
         names_it = or_(Submission.upload_id.in_(ids), Submission.model_upload_id.in_(ids))
         needed = exists().where(names_it, _IS_BUSY)
@@ -180,6 +200,7 @@ def unused_since(time: datetime) -> ColumnElement[bool]:
         Upload.kind.in_([UploadKind.IMAGE, UploadKind.MODEL, UploadKind.PREDICTIONS]),
         ~exists().where(Submission.upload_id == Upload.id, is_recent | is_entry),
         ~exists().where(Submission.model_upload_id == Upload.id, is_recent),
+        ~_IS_FINALISTS,
     )
     return Upload.deleted_at.is_(None) & (Upload.touched_at < time) & (has_ended | ~is_used())
 

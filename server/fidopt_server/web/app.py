@@ -24,8 +24,8 @@ from fidopt_server.web.accounts import pages as account_pages
 from fidopt_server.web.boards import api as boards_api
 from fidopt_server.web.boards import cases
 from fidopt_server.web.boards import pages as board_pages
+from fidopt_server.web.challenges import agreement, announcements, finalists, images, manage, manage_phase
 from fidopt_server.web.challenges import api as challenges_api
-from fidopt_server.web.challenges import manage, manage_phase
 from fidopt_server.web.challenges import pages as challenge_pages
 from fidopt_server.web.exports import archive, tables
 from fidopt_server.web.guards import Guards, ImpatientProtocol, answer_errors
@@ -43,7 +43,7 @@ _ROUTES = (
     accounts_api, sign_in, providers, account_pages, mail,
     uploads_api, submissions_api, status, submit, quotas, downloads, organising,
     reference,
-    challenges_api, challenge_pages, manage, manage_phase,
+    challenges_api, challenge_pages, manage, manage_phase, agreement, announcements, finalists, images,
     boards_api, board_pages, cases,
     archive, tables,
     queue,

@@ -9,14 +9,13 @@ from urllib.parse import quote, unquote
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, PrefixLoader, StrictUndefined
-from markdown_it import MarkdownIt
-from markupsafe import Markup
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fidopt.contracts.accounts import SITE_HEADER
 from fidopt_server.database.base import now
 from fidopt_server.web.access import csrf_token
+from fidopt_server.web.markdown import image_address, markdown
 from fidopt_server.wording import byte_size, moment, period
 
 NOTICE_COOKIE = "fidopt_notice"
@@ -37,21 +36,12 @@ templates = Environment(
     lstrip_blocks=True,
 )
 
-# An image would be fetched from another site.
-_MARKDOWN = MarkdownIt("js-default").disable("image")
-
-
-def _markdown(text: str) -> Markup:
-    """HTML in the text is escaped, and a `javascript:` link stays text."""
-    return Markup(_MARKDOWN.render(text))
-
-
-templates.globals["now"] = now
+templates.globals |= {"now": now, "image_address": image_address}
 templates.filters |= {
     "exact_time": moment,
     "byte_size": byte_size,
     "period": period,
-    "markdown": _markdown,
+    "markdown": markdown,
     "shell": shlex.quote,
 }
 

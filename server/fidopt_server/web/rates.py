@@ -30,6 +30,7 @@ MAILS_FROM_ADDRESS = Rate("requests for mail from your address", 60, 3600)
 MAILS_TO_ADDRESS = Rate("mails to this email address", 3, 3600)
 CONFIRMATIONS_FOR_ACCOUNT = Rate("changes of your email address", 10, 3600)
 DATA_DOWNLOADS = Rate("downloads of your data", 10, 3600)
+ANNOUNCEMENTS = Rate("announcements in this challenge", 20, 3600)
 UPLOADS = Rate("uploads", 300, 3600)
 SUBMISSIONS = Rate("submissions", 120, 3600)
 

@@ -85,9 +85,10 @@ def _send(site: Site, connection: smtplib.SMTP, mail: Mail) -> None:
             sender = parseaddr(str(site.settings.mail_from))[1]
             connection.sendmail(sender, [address], _message(site.settings, mail, address, path))
     except (smtplib.SMTPRecipientsRefused, smtplib.SMTPDataError) as error:
-        code, reason = (
-            error.recipients[str(address)] if isinstance(error, smtplib.SMTPRecipientsRefused) else error.args
-        )
+        if isinstance(error, smtplib.SMTPRecipientsRefused):
+            code, reason = error.recipients[str(address)]
+        else:
+            code, reason = error.smtp_code, str(error.smtp_error).encode()
         log.warning("The mail server refused a mail", extra={"account": account.id, "reason": f"{code} {reason!r}"})
         if code < 500:
             _postpone(site, Mail.id == mail.id)

@@ -157,4 +157,4 @@ def _read(site: Site, source: Document) -> tuple[CaseSetVersion, Document]:
     if dataset_checksum(dataset) != source["checksum"]:
         raise Refusal(f"{dataset.name} changed while it was read.")
     version = import_dataset(site, dataset, subset=source["subset"], public_names=source["public"])
-    return version, findings_of(dataset, source["subset"]) if source["split"] == "test" else {}
+    return version, findings_of(dataset, source["subset"])

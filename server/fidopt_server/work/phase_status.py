@@ -6,8 +6,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from fidopt.boards.visibility import single_case_paths
-from fidopt.contracts.challenges import FileRole, PhaseSettings
+from fidopt.contracts.challenges import ChallengeSettings, FileRole, PhaseSettings
 from fidopt.contracts.organising import ChallengeStatus, FileStatus, PhaseStatus
+from fidopt.contracts.page_images import image_name, image_paths
 from fidopt.pipeline.trials import ties_with_nothing
 from fidopt_server.boards.building import preview_edition
 from fidopt_server.challenges.baselines import current_baselines
@@ -25,10 +26,13 @@ from fidopt_server.challenges.editions import (
     rescoring_left,
     scoring_problems,
 )
-from fidopt_server.challenges.imports import find_import, hidden_source, public_source, try_out_source
+from fidopt_server.challenges.images import images_of
+from fidopt_server.challenges.imports import find_import, hidden_source, public_source
+from fidopt_server.challenges.leaks import count_shared, leak_problems
 from fidopt_server.challenges.next_step import Hindrance
-from fidopt_server.challenges.queries import phases_of
-from fidopt_server.challenges.try_outs import try_out_cautions
+from fidopt_server.challenges.queries import challenge_document, phases_of
+from fidopt_server.challenges.try_outs import public_cases_source, try_out_cautions, try_out_source
+from fidopt_server.database.base import now
 from fidopt_server.database.tables import (
     CaseImport,
     Challenge,
@@ -41,6 +45,7 @@ from fidopt_server.database.tables import (
     Submission,
 )
 from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.wording import moment
 
 DETAILS_WARNING = (
     "Participants will read your evaluator's whole metrics.json. Whatever it says of single cases, "
@@ -50,7 +55,18 @@ DETAILS_WARNING = (
 
 def challenge_status(session: Session, challenge: Challenge) -> ChallengeStatus:
     phases = tuple(phase_status(session, phase) for phase in phases_of(session, challenge.id))
-    return ChallengeStatus(slug=challenge.slug, phases=phases)
+    warnings = missing_images(session, challenge)
+    return ChallengeStatus(slug=challenge.slug, draft=challenge.is_draft, warnings=warnings, phases=phases)
+
+
+def missing_images(session: Session, challenge: Challenge) -> tuple[str, ...]:
+    named = image_paths(ChallengeSettings.model_validate(challenge_document(session, challenge)))
+    held = {image.name for image in images_of(session, challenge)}
+    return tuple(
+        f"Its pages name the image {path}, which the server does not have."
+        for path in named
+        if image_name(path) not in held
+    )
 
 
 def phase_status(session: Session, phase: Phase) -> PhaseStatus:
@@ -62,6 +78,7 @@ def phase_status(session: Session, phase: Phase) -> PhaseStatus:
         busy=tuple(dict.fromkeys(each.text for each in hindrances if each.passing)),
         waits_for=_waits_for(session, phase) if any(each.passing for each in hindrances) else (),
         problems=tuple(dict.fromkeys(each.text for each in hindrances if not each.passing)),
+        awaits=() if phase.frozen_at else tuple(_awaits(phase)),
         warnings=tuple(cautions(session, phase, coming or phase.edition)),
         files=_files(session, phase),
         baselines={
@@ -70,6 +87,15 @@ def phase_status(session: Session, phase: Phase) -> PhaseStatus:
         },
         preview=preview_edition(session, phase, coming) if coming and can_switch else None,
     )
+
+
+def _awaits(phase: Phase) -> Iterator[str]:
+    if phase.challenge.is_draft:
+        yield "The challenge is a draft. Publish it, or set draft to false."
+    if not phase.settings.open:
+        yield "The phase is set to closed. Open it, or set open to true."
+    if (opens_at := phase.settings.submission.opens_at) and opens_at > now():
+        yield f"It opens on {moment(opens_at)}."
 
 
 def _hindrances(session: Session, phase: Phase) -> list[Hindrance]:
@@ -81,6 +107,8 @@ def _hindrances(session: Session, phase: Phase) -> list[Hindrance]:
         found += map(Hindrance, scoring_problems(session, phase.settings, edition, with_results=True))
     if coming and (left := rescoring_left(session, coming)):
         found.append(Hindrance(f"Rescoring: {left} to go.", passing=True))
+    public = find_import(session, public_cases_source(session, phase))
+    found += map(Hindrance, leak_problems(session, phase, public.case_set_id if public else None))
     lacks_gpu = gpu_problems(session, phase.settings)
     found += map(Hindrance, lacks_gpu)
     if not (phase.settled or any(each.passing for each in found) or (lacks_gpu and not phase.is_open)):
@@ -154,26 +182,15 @@ def _shared_cases(session: Session, phase: Phase) -> Iterator[str]:
     """Scores in an earlier or an open phase tell of the cases on which a later or a blind one is decided."""
     own = _patients(session, phase)
     others = select(Phase).where(Phase.id != phase.id, ~Phase.withdrawn, Phase.import_id.is_not(None))
+    others = others.where((Phase.challenge_id == phase.challenge_id) | ~Phase.challenge.has(Challenge.is_draft))
     for other in session.scalars(others.order_by(Phase.id)) if own and not phase.challenge.is_benchmark else ():
-        theirs = {mark for marks in _patients(session, other) for mark in marks}
-        if shared := sum(not theirs.isdisjoint(marks) for marks in own):
+        if shared := count_shared(own, _patients(session, other)):
             name = other.slug if other.challenge_id == phase.challenge_id else other.target
             sharing = f"It shares the cases of {shared} of its {len(own)} patients with {name}"
-            leak = _images_given_away(phase, other) or _images_given_away(other, phase)
             if kind := _guarded_from(other, phase):
-                yield f"{sharing}, which is {kind}. Scores here help teams to fit those cases.{leak}"
+                yield f"{sharing}, which is {kind}. Scores here help teams to fit those cases."
             elif kind := _guarded_from(phase, other):
-                yield f"{sharing}, and is {kind} itself. Scores there help teams to fit these cases.{leak}"
-
-
-def _images_given_away(phase: Phase, other: Phase) -> str:
-    """A sentence with a leading space, if the first phase hands out its images."""
-    if phase.settings.accepts == "algorithms" or phase.challenge_id != other.challenge_id:
-        return ""
-    return (
-        f" {phase.slug} takes predictions, so participants download the images that it shares with {other.slug}. "
-        "Give the two phases subsets with no patient in common: `fidopt draw DATASET --subset NAME=N`."
-    )
+                yield f"{sharing}, and is {kind} itself. Scores there help teams to fit these cases."
 
 
 def _patients(session: Session, phase: Phase) -> list[list[str]]:

@@ -34,10 +34,10 @@ from fidopt_server.challenges.imports import (
     hidden_source,
     request_import,
     start_import,
-    try_out_source,
 )
 from fidopt_server.challenges.next_step import EditionFacts, Parts, PhaseFacts, Step, next_step, outcome_of
 from fidopt_server.challenges.queries import lock_phase, mark_board_stale
+from fidopt_server.challenges.try_outs import try_out_source
 from fidopt_server.database.tables import (
     CaseImport,
     Edition,

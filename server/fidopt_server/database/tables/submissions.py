@@ -71,7 +71,7 @@ class Submission(Table):
     finalist_id: Mapped[str | None] = mapped_column(index=True)
     """The entry of an earlier phase whose container an organiser has run here."""
     downloadable: Mapped[bool] = mapped_column(default=False)
-    """The terms under which it was sent, or its owner since, let organisers download it as a finalist's container."""
+    """The terms under which it was sent let organisers download it as a finalist's container."""
     published: Mapped[bool] = mapped_column(default=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
 

@@ -20,6 +20,7 @@ from fidopt_server.boards.analysis import analyse_phase, analysis_html, group_bo
 from fidopt_server.boards.digests import digests_of
 from fidopt_server.boards.progress import is_changing, still_running
 from fidopt_server.boards.snapshots import Recent, Target, find_target, find_track, offered_tracks
+from fidopt_server.challenges.announcements import latest_announcement
 from fidopt_server.database.tables import CaseSetVersion, Challenge, Edition, Phase
 from fidopt_server.refusals import NotFound
 from fidopt_server.visibility import visible_to
@@ -105,6 +106,7 @@ def _progress(session: Session, target: Target) -> dict[str, Any]:
     return {
         "running": [text if target.phase else f"{phase.settings.title}. {text}" for phase, text in running if text],
         "is_changing": any(is_changing(session, phase) for phase in target.phases),
+        "announcement": latest_announcement(session, target.challenge.id),
     }
 
 

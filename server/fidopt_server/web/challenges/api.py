@@ -16,6 +16,7 @@ from fidopt_server.challenges.datasets import draft_challenge, find_dataset, wat
 from fidopt_server.challenges.publishing import Decision, decide, switch_board
 from fidopt_server.challenges.queries import challenge_document, find_phase
 from fidopt_server.database.tables import Challenge
+from fidopt_server.draft_deletion import delete_draft
 from fidopt_server.web.access import Admin, AnyOrganiser, Organiser, TheSite
 from fidopt_server.web.older_clients import keeping_unknown_settings
 from fidopt_server.work.phase_status import challenge_status, phase_status
@@ -46,6 +47,13 @@ def apply(
     applied = apply_challenge(site, account, application.settings, application.uploads, merge)
     with site.reading() as session:
         return challenge_status(session, applied)
+
+
+@router.delete("/challenges/{challenge}", status_code=204)
+def delete(site: TheSite, organiser: Organiser) -> None:
+    """Deletes a draft, with its submissions, cases and files. A public challenge cannot be deleted."""
+    with site.writing() as session:
+        delete_draft(session, organiser.account, organiser.challenge.slug)
 
 
 @router.get("/challenges/{challenge}/settings")

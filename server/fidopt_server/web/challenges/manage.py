@@ -11,16 +11,18 @@ from fidopt.contracts.challenges import CHALLENGE_FILE, ChallengeSettings
 from fidopt.contracts.documents import parse_document
 from fidopt.contracts.errors import Refusal
 from fidopt_server.accounts.accounts import organises
+from fidopt_server.challenges.agreements import acceptances_in
 from fidopt_server.challenges.applying import create_challenge, edit_challenge
 from fidopt_server.challenges.datasets import give_dataset, given_datasets, present_datasets, take_dataset_back
 from fidopt_server.challenges.members import members, set_role, teams_of
 from fidopt_server.challenges.queries import challenge_document, find_challenge, phases_of
 from fidopt_server.database.base import Document
 from fidopt_server.database.tables import Account, AuditEvent, Challenge, Role
+from fidopt_server.draft_deletion import delete_draft
 from fidopt_server.web.access import Admin, AnyOrganiser, Organised, Organiser, TheSite
 from fidopt_server.web.challenges.forms import CHALLENGE_SECTIONS, Posted, find_section, read_form, render_form
 from fidopt_server.web.pages import attachment, redirect, render
-from fidopt_server.work.phase_status import phase_status
+from fidopt_server.work.phase_status import missing_images, phase_status
 
 router = APIRouter(prefix="/manage", include_in_schema=False)
 
@@ -29,10 +31,17 @@ PageNumber = Annotated[int, Query(ge=1, le=1_000_000)]
 PAGE_SIZE = 200
 
 
-def _render(request: Request, template: str, organiser: Organised, status: int = 200, **context: Any) -> Response:
+def render_managed(
+    request: Request, template: str, organiser: Organised, status: int = 200, **context: Any
+) -> Response:
     base = f"/manage/{organiser.challenge.slug}"
     settings = [(f"{base}/edit/{name}", section.title) for name, section in CHALLENGE_SECTIONS.items()]
-    tabs = [(base, "Phases"), *settings, (f"{base}/people", "People"), (f"{base}/log", "Audit log")]
+    tabs = [
+        (base, "Phases"),
+        *settings,
+        *((f"{base}/{name}", name.title()) for name in ("images", "people", "finalists")),
+    ]
+    tabs.append((f"{base}/log", "Audit log"))
     shared = {"challenge": organiser.challenge, "base": base, "tabs": tabs}
     return render(request, f"challenges/{template}.html", status, **shared, **context)
 
@@ -51,8 +60,10 @@ def list_challenges(request: Request, site: TheSite, account: AnyOrganiser) -> R
 
 
 @router.post("")
-def create(site: TheSite, admin: Admin, slug: Text, title: Text) -> Response:
-    settings = parse_document(ChallengeSettings, {"slug": slug.strip(), "title": title}, "The challenge")
+def create(site: TheSite, admin: Admin, slug: Text, title: Text, draft: Annotated[bool, Form()] = False) -> Response:
+    settings = parse_document(
+        ChallengeSettings, {"slug": slug.strip(), "title": title, "draft": draft}, "The challenge"
+    )
     create_challenge(site, admin, settings)
     return redirect(f"/manage/{settings.slug}")
 
@@ -64,7 +75,23 @@ def overview(request: Request, site: TheSite, organiser: Organiser) -> Response:
         given = given_datasets(session, organiser.challenge.id)
         others = [name for name in present_datasets(session) if name not in given and organiser.account.is_admin]
         applicants = len(members(session, organiser.challenge, Role.APPLICANT))
-    return _render(request, "overview", organiser, phases=phases, given=given, others=others, applicants=applicants)
+        context: Document = {"applicants": applicants, "warnings": missing_images(session, organiser.challenge)}
+    return render_managed(request, "overview", organiser, phases=phases, given=given, others=others, **context)
+
+
+@router.post("/{challenge}/publish")
+def publish(site: TheSite, organiser: Organiser) -> Response:
+    edit_challenge(site, organiser.account, organiser.challenge.slug, lambda document: document.update(draft=False))
+    return redirect(
+        f"/manage/{organiser.challenge.slug}", "It is public. Set draft to false in your challenge.yml too."
+    )
+
+
+@router.post("/{challenge}/delete")
+def delete(site: TheSite, organiser: Organiser) -> Response:
+    with site.writing() as session:
+        delete_draft(session, organiser.account, organiser.challenge.slug)
+    return redirect("/", f"The draft {organiser.challenge.slug} is deleted.")
 
 
 @router.post("/{challenge}/phases")
@@ -113,7 +140,7 @@ def _settings_form(
     request: Request, organiser: Organised, section: str, values: Document, problem: str = ""
 ) -> Response:
     controls = render_form(ChallengeSettings, find_section(CHALLENGE_SECTIONS, section).keys, values)
-    return _render(request, "settings", organiser, 400 if problem else 200, controls=controls, problem=problem)
+    return render_managed(request, "settings", organiser, 400 if problem else 200, controls=controls, problem=problem)
 
 
 @router.get("/{challenge}/people")
@@ -122,7 +149,8 @@ def people(request: Request, site: TheSite, organiser: Organiser) -> Response:
     with site.reading() as session:
         listed = sorted(members(session, organiser.challenge), key=lambda pair: order.index(pair[1].role))
         teams = {team.id: team.name for team in teams_of(session, organiser.challenge)}
-    return _render(request, "people", organiser, members=listed, teams=teams)
+        acceptances = acceptances_in(session, organiser.challenge)
+    return render_managed(request, "people", organiser, members=listed, teams=teams, acceptances=acceptances)
 
 
 @router.post("/{challenge}/people")
@@ -144,4 +172,4 @@ def log(request: Request, site: TheSite, organiser: Organiser, page: PageNumber 
         rows = session.execute(
             events.order_by(AuditEvent.id.desc()).offset((page - 1) * PAGE_SIZE).limit(PAGE_SIZE + 1)
         ).all()
-    return _render(request, "log", organiser, events=rows[:PAGE_SIZE], page=page, more=len(rows) > PAGE_SIZE)
+    return render_managed(request, "log", organiser, events=rows[:PAGE_SIZE], page=page, more=len(rows) > PAGE_SIZE)

@@ -6,6 +6,8 @@ from fastapi import APIRouter, Form, Request, Response
 from sqlalchemy.orm import Session
 
 from fidopt_server.accounts.accounts import organises
+from fidopt_server.challenges.agreements import must_accept
+from fidopt_server.challenges.announcements import latest_announcement
 from fidopt_server.challenges.members import (
     create_team,
     join_challenge,
@@ -15,7 +17,7 @@ from fidopt_server.challenges.members import (
     teams_of,
     why_not_admitted,
 )
-from fidopt_server.challenges.queries import find_challenge
+from fidopt_server.challenges.queries import find_challenge, phases_of
 from fidopt_server.database.tables import Account, Challenge
 from fidopt_server.refusals import NotFound
 from fidopt_server.web.access import Anyone, SignedIn, TheSite
@@ -25,12 +27,15 @@ from fidopt_server.web.pages import redirect, render
 router = APIRouter(include_in_schema=False)
 
 
-def _render(
+def render_public(
     request: Request, session: Session, template: str, challenge: Challenge, viewer: Account | None, **context: Any
 ) -> Response:
     settings = challenge.settings
-    tabs = [(f"/c/{challenge.slug}", "Phases")]
+    announcement, manages = latest_announcement(session, challenge.id), organises(session, viewer, challenge.id)
+    tabs = [(f"/c/{challenge.slug}", "Overview")]
     tabs += [(f"/pages/{challenge.slug}/{page.slug}", page.title) for page in settings.pages]
+    tabs += [(f"/announcements/{challenge.slug}", "Announcements")] * bool(announcement or manages)
+    tabs += [(f"/agreement/{challenge.slug}", "Agreement")] * bool(settings.agreement.strip())
     tabs += [(f"/teams/{challenge.slug}", "Teams")] * (settings.team_size > 1)
     shared = {
         "challenge": challenge,
@@ -38,7 +43,9 @@ def _render(
         "tabs": tabs,
         "membership": membership_of(session, viewer, challenge),
         "not_admitted": why_not_admitted(session, viewer, challenge) if viewer else None,
-        "manages": organises(session, viewer, challenge.id),
+        "manages": manages,
+        "announcement": announcement,
+        "must_accept": viewer and must_accept(session, challenge, viewer),
     }
     return render(request, f"challenges/{template}.html", **shared, **context)
 
@@ -47,7 +54,17 @@ def _render(
 def show_challenge(challenge: str, request: Request, site: TheSite, viewer: Anyone) -> Response:
     with site.reading() as session:
         found = find_challenge(session, challenge)
-        return _render(request, session, "challenge", found, viewer, cards=phase_cards(session, found, viewer))
+        phases, cards = phases_of(session, found.id), phase_cards(session, found, viewer)
+        dates = [
+            (moment, f"{phase.settings.title} {event}")
+            for phase in phases
+            for event in ("opens", "closes")
+            if (moment := getattr(phase.settings.submission, f"{event}_at"))
+        ]
+        running = [phase for phase in phases if phase.settings.open and not phase.frozen_at]
+        return render_public(
+            request, session, "challenge", found, viewer, cards=cards, dates=sorted(dates), running=running
+        )
 
 
 @router.post("/c/{challenge}")
@@ -64,14 +81,14 @@ def show_page(challenge: str, page: str, request: Request, site: TheSite, viewer
         chosen = next((each for each in found.settings.pages if each.slug == page), None)
         if chosen is None:
             raise NotFound(f'{found.slug} has no page "{page}".')
-        return _render(request, session, "page", found, viewer, page=chosen)
+        return render_public(request, session, "page", found, viewer, page=chosen)
 
 
 @router.get("/teams/{challenge}")
 def show_teams(challenge: str, request: Request, site: TheSite, viewer: Anyone) -> Response:
     with site.reading() as session:
         found = find_challenge(session, challenge)
-        return _render(request, session, "teams", found, viewer, teams=teams_of(session, found))
+        return render_public(request, session, "teams", found, viewer, teams=teams_of(session, found))
 
 
 @router.post("/teams/{challenge}")

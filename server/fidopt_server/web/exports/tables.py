@@ -16,6 +16,7 @@ from fidopt.boards.measuring import aggregate_of
 from fidopt_server.accounts.audit import record_view
 from fidopt_server.boards.digests import image_id_of
 from fidopt_server.boards.snapshots import phase_board
+from fidopt_server.challenges.agreements import acceptances_in
 from fidopt_server.challenges.members import members
 from fidopt_server.challenges.queries import phases_of
 from fidopt_server.database.tables import Account, Challenge, Phase, Purpose, Result, Submission, Team
@@ -34,11 +35,14 @@ def participants_csv(session: Session, challenge: Challenge) -> str:
     teams = {team.id: team.name for team in session.scalars(select(Team).filter_by(challenge_id=challenge.id))}
     senders = select(Submission.account_id).join(Phase).where(Phase.challenge_id == challenge.id)
     sent = Counter(session.scalars(senders.where(Submission.purpose == Purpose.SCORED)))
-    rows: list[tuple[Any, ...]] = [("account", "email", "role", "joined", "team", "verified", "submissions")]
+    accepted = {name: (sha256, _time(time)) for name, sha256, time in reversed(acceptances_in(session, challenge))}
+    header = ("account", "email", "role", "joined", "team", "verified", "submissions", "agreement", "accepted")
+    rows: list[tuple[Any, ...]] = [header]
     for account, membership in members(session, challenge):
         joined, team = not membership.unconfirmed, teams.get(membership.team_id or 0)
         email = account.email if joined else None
-        rows.append((account.name, email, membership.role.value, joined, team, account.verified, sent[account.id]))
+        row = (account.name, email, membership.role.value, joined, team, account.verified, sent[account.id])
+        rows.append((*row, *accepted.get(account.name, (None, None))))
     return as_csv(rows)
 
 

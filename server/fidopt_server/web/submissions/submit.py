@@ -16,6 +16,8 @@ from fidopt.contracts.submissions import PhaseRules, SubmissionRequest
 from fidopt.contracts.uploads import UploadKind
 from fidopt.tasks import task_of
 from fidopt_server.accounts.accounts import organises
+from fidopt_server.challenges.agreements import must_accept
+from fidopt_server.challenges.announcements import latest_announcement
 from fidopt_server.challenges.queries import find_phase
 from fidopt_server.challenges.quotas import view_quota
 from fidopt_server.database.tables import Account, Phase
@@ -73,6 +75,8 @@ def submit_page(challenge: str, phase: str, request: Request, site: TheSite, vie
         classes = (cases.case_set.get("description") or {}).get("classes", ()) if cases else ()
         personal = {
             "is_organiser": organises(session, viewer, found.challenge_id),
+            "announcement": latest_announcement(session, found.challenge_id),
+            "must_accept": viewer and must_accept(session, found.challenge, viewer),
             "obstacle": viewer and _obstacle(session, found, viewer, try_out=False),
             "try_out_obstacle": viewer and _obstacle(session, found, viewer, try_out=True),
             "quota": viewer and view_quota(session, found, viewer),

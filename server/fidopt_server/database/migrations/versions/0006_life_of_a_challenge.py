@@ -112,8 +112,8 @@ def _add_evaluator_runs_and_finalists() -> None:
 
 def _confirm_open_downloads() -> None:
     """An open phase has handed out its test inputs already, so an upgrade does not take the download away."""
-    columns = map(sa.column, ("id", "challenge_id", "slug", "import_id", "is_open", "withdrawn"))
-    phases = sa.table("phases", *columns, sa.column("document", sa.JSON()))
+    columns = ("id", "challenge_id", "slug", "import_id", "is_open", "withdrawn")
+    phases = sa.table("phases", *map(sa.column, columns), sa.column("document", sa.JSON()))
     imports = sa.table("case_imports", sa.column("id"), sa.column("findings", sa.JSON()))
     challenges = sa.table("challenges", sa.column("id"), sa.column("slug"))
     listed = sa.select(phases, imports.c.findings).where(
