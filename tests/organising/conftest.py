@@ -2,6 +2,7 @@ import pytest
 
 from tests.organising.hosts import Host
 from tests.support.containers import images  # noqa: F401
+from tests.support.releases import first_release  # noqa: F401
 from tests.support.servers import start_server
 
 

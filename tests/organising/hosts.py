@@ -93,7 +93,7 @@ class Host:
     def upload(self, kind, name, content, client=None):
         client, digest = client or self.admin, hashlib.sha256(content).hexdigest()
         files = [{"path": name, "size": len(content), "chunks": [digest]}]
-        target = {"target": "liver/test"} if kind == "predictions" else {}
+        target = {"target": "liver/test"} if kind in ("predictions", "image") else {}
         begun = client.post("/api/v1/uploads", json={"kind": kind, "label": name, "files": files} | target)
         assert begun.is_success, begun.text
         client.put(f"/api/v1/uploads/{begun.json()['id']}/chunks/{digest}", content=content).raise_for_status()

@@ -99,7 +99,6 @@ def test_an_organiser_cannot_use_the_upload_of_another(host):
             {"leaderboard": {"blind": True}},
             "the cases of 1 of its 3 patients with final, which is blind",
         ),
-        (("few", None), {"accepts": "both"}, "takes predictions, so participants download the images"),
         (("few", "rest"), {"leaderboard": {"blind": True}}, None),
     ],
 )

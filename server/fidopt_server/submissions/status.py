@@ -136,7 +136,7 @@ def mail_its_end(session: Session, submission: Submission, state: State) -> None
 
 
 def scoring_of(session: Session, submission: Submission) -> Scoring | None:
-    if submission.on_hidden_cases or session.get(TryOutEvaluator, submission.id):
+    if submission.on_hidden_cases or session.get(TryOutEvaluator, submission.id) is not None:
         return submission.phase.scoring
     version = session.get(CaseSetVersion, submission.case_set_id)
     return version.scoring if version else None
