@@ -49,12 +49,14 @@ base-images: .venv/product
 		grep -qs "^FIDOPT_$${setting%=*}=" .env || printf '\nFIDOPT_%s\n' "$$setting" >> .env; \
 	done
 
-## The S3 store that the tests of several machines use, and Compose where Docker lacks it. Needs micromamba.
+## An S3 store, Apptainer, Slurm, and Compose where Docker lacks it. Needs micromamba and apt-get, and installs no service.
 test-tools: .venv/tools
 	@folder=$$($(BIN)/python -c 'from fidopt.contracts.locations import cache_folder; print(cache_folder())'); set -e; \
 	add() { test -x "$$folder/$$1/bin/$$2" || micromamba create -qy -p "$$folder/$$1" -c conda-forge "$$1=$$3"; }; \
 	command -v weed >/dev/null || add seaweedfs weed 4.18; \
+	command -v apptainer >/dev/null || add apptainer apptainer 1.4; \
 	docker compose version >/dev/null 2>&1 || add docker-compose docker-compose 5.5.1
+	$(BIN)/python -m tests.support.slurm
 
 ## Run this after changing the dependencies in pyproject.toml.
 lock: $(BIN)/uv

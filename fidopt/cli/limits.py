@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from fidopt.contracts.runs import Limits
 
 Gpu = Annotated[
-    str | None, typer.Option(metavar="INDEX", help="The GPU to give the method, such as 0.", show_default="none")
+    str | None,
+    typer.Option(
+        metavar="INDEX", help="The GPU to give the method, such as 0. On Slurm: any, or a type.", show_default="none"
+    ),
 ]
 Timeout = Annotated[str, typer.Option(metavar="TIME", help="The time limit of each case: seconds, or 10m or 2h.")]
 Memory = Annotated[str, typer.Option(metavar="SIZE", help="The memory limit of each case: megabytes, or 512M or 16G.")]

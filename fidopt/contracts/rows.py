@@ -46,7 +46,7 @@ class Provenance(Contract):
     scored_at: AwareDatetime
     fidopt: str
     scorer: str
-    runtime: OrLater[Literal["docker", "process"]] | None = None
+    runtime: OrLater[Literal["docker", "process", "apptainer", "slurm"]] | None = None
     images: tuple[str, ...] = ()
     """The id of the image that ran the cases. Several when fidopt was upgraded before a run was resumed."""
     limits: Limits | None = None

@@ -24,7 +24,7 @@ from fidopt.pipeline.run import run_case
 from fidopt.pipeline.score import evaluate
 from fidopt.pipeline.simulated import likeness_of, simulate_task, write_cases
 from fidopt.pipeline.stage import with_atlases
-from fidopt.sandbox.base import Sandbox
+from fidopt.sandbox.base import Cluster, Sandbox
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt.tasks import task_of
 from fidopt.tasks.base import Outputs, Probe, Scored, Verdict, write_outputs
@@ -80,7 +80,8 @@ class Trial:
     def run(self, cases: Cases, case_id: str) -> Path | Verdict:
         """The folder of accepted outputs, or why there is none."""
         folder = self.new_folder()
-        outcome = run_case(self.sandbox, self.algorithm, cases, case_id, folder, self.limits, gpu=self.gpu)
+        runner = self.sandbox.job() if isinstance(self.sandbox, Cluster) else self.sandbox
+        outcome = run_case(runner, self.algorithm, cases, case_id, folder, self.limits, gpu=self.gpu)
         if outcome.failure:
             return _failed(outcome.failure, _log_ending(folder))
         self.progress(f"It ran in {outcome.seconds:.1f} s, with {outcome.peak_memory_mb or 0:.0f} MB of memory.")

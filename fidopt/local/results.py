@@ -3,8 +3,6 @@
 import os
 import platform
 import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import Evaluation
 from fidopt.contracts.locations import results_folder
 from fidopt.contracts.rows import ROWS_FORMAT, Hardware, Rows
+from fidopt.sandbox.hardware import Processors
 
 SUBMITTED = "submitted"
 
@@ -75,28 +74,12 @@ def machine_name() -> str:
     return name if name.casefold() not in ("", SUBMITTED) else "local"
 
 
-def describe_hardware(gpu: str | None) -> Hardware:
+def describe_hardware(processors: Processors) -> Hardware:
     import psutil
 
     return Hardware(
         machine=machine_name(),
         system=f"{platform.system()} {platform.machine()}",
-        cpu=_cpu_name(),
-        cores=os.cpu_count() or 1,
         memory_mb=psutil.virtual_memory().total // 2**20,
-        gpu=None if gpu is None else _gpu_name(gpu),
+        **processors.model_dump(),
     )
-
-
-def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else None
-    return model[1] if model else platform.processor() or platform.machine()
-
-
-def _gpu_name(gpu: str) -> str:
-    if not shutil.which("nvidia-smi"):
-        return f"GPU {gpu}"
-    query = ["nvidia-smi", f"--id={gpu}", "--query-gpu=name", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return ", ".join(answer.stdout.splitlines()) if answer.returncode == 0 else f"GPU {gpu}"

@@ -3,9 +3,9 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -22,6 +22,7 @@ from fidopt.contracts.text import Progress
 from fidopt.contracts.versions import case_set_for_checksum
 from fidopt.corpus.built import BuiltDataset, dataset_folder, open_dataset
 from fidopt.corpus.export import case_set_of
+from fidopt.local.cluster_run import Ran, run_on_cluster
 from fidopt.local.results import Result, describe_hardware, kept_folder, machine_name, rows_path
 from fidopt.local.score import export, score_and_record
 from fidopt.pipeline.algorithms import Algorithm, prepare_method
@@ -30,8 +31,9 @@ from fidopt.pipeline.files import checksum_of, files_under, scratch_folder
 from fidopt.pipeline.method_folders import method_checksum
 from fidopt.pipeline.run import run_staged
 from fidopt.pipeline.stage import stage_case, with_atlases
-from fidopt.sandbox.base import Sandbox
+from fidopt.sandbox.base import Cancelled, Cluster, Runner, Sandbox
 from fidopt.sandbox.choice import choose_sandbox
+from fidopt.sandbox.hardware import Processors, describe_processors
 
 _RECORD_FILE = "run.json"
 
@@ -55,6 +57,8 @@ class KeptRun(Contract):
     image: str | None
     outcome: Outcome
     output_checksum: str
+    processors: Processors | None = None
+    """Those that a cluster gave it."""
 
     def stands_under(self, limits: Limits) -> bool:
         """Whether the run would have ended the same way. Other limits give a failed case another chance."""
@@ -75,18 +79,21 @@ def find_kept(folder: Path, conditions: Conditions, limits: Limits) -> KeptRun |
     return run if is_current and run.output_checksum == _output_checksum(folder) else None
 
 
-def keep(
-    attempt: Path, folder: Path, conditions: Conditions, limits: Limits, image: str | None, outcome: Outcome
-) -> KeptRun:
+def keep(ran: Ran, folder: Path, conditions: Conditions, limits: Limits, image: str | None) -> KeptRun:
     """The record is written last: a folder without one was interrupted."""
     if folder.exists():
         (folder / _RECORD_FILE).unlink(missing_ok=True)
         shutil.rmtree(folder)
     folder.mkdir(parents=True)
     for name in ("output", "stdout.log", "stderr.log"):
-        shutil.move(attempt / name, folder / name)
+        shutil.move(ran.folder / name, folder / name)
     run = KeptRun(
-        conditions=conditions, limits=limits, image=image, outcome=outcome, output_checksum=_output_checksum(folder)
+        conditions=conditions,
+        limits=limits,
+        image=image,
+        outcome=ran.outcome,
+        output_checksum=_output_checksum(folder),
+        processors=ran.processors,
     )
     write_document(folder / _RECORD_FILE, run)
     return run
@@ -153,13 +160,24 @@ def run_dataset(chosen: ChosenMethod, dataset: BuiltDataset, options: RunOptions
             "unranked_reason": chosen.unranked_reason,
             "images": tuple(dict.fromkeys(kept.image for kept in runs.values() if kept.image)),
             "limits": options.limits,
-            "hardware": describe_hardware(options.gpu),
+            "hardware": describe_hardware(_processors(runs.values()) or describe_processors(options.gpu)),
         } | conditions.model_dump(include={"method_checksum", "settings", "atlas_checksum", "runtime"})
         outputs = {case_id: run.kept_case(case_id) / "output" for case_id in runs}
         outcomes = {case_id: kept.outcome for case_id, kept in runs.items()}
+        # Scoring stays on a cluster's login node, which has no GPU.
+        gpu = None if isinstance(sandbox, Cluster) else options.gpu
         return score_and_record(
-            sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, options.progress, options.gpu
+            sandbox, dataset, cases, outputs, outcomes, scratch, path, provenance, options.progress, gpu
         )
+
+
+def _processors(runs: Iterable[KeptRun]) -> Processors | None:
+    """A cluster's nodes may differ, and then each kind is named."""
+    if not (used := [run.processors for run in runs if run.processors]):
+        return None
+    cpus, gpus = {each.cpu for each in used}, {each.gpu for each in used if each.gpu}
+    cores = max(each.cores for each in used)
+    return Processors(cpu=" and ".join(sorted(cpus)), cores=cores, gpu=" and ".join(sorted(gpus)) or None)
 
 
 def open_development(name: str) -> BuiltDataset:
@@ -203,19 +221,30 @@ def _finish_cases(run: _Run) -> dict[str, KeptRun]:
         options.progress(f"Reusing {len(runs)} of {total} cases, kept from an earlier run.")
     if waiting := [case_id for case_id in run.cases.ids if case_id not in runs]:
         algorithm = _prepare(run)
-        for case_id, attempt in _staged_ahead(
-            waiting, run.scratch, lambda case_id, folder: stage_case(run.cases, case_id, folder, algorithm)
-        ):
-            patient = run.cases.entry(case_id).patient
-            outcome = run_staged(
-                run.sandbox, algorithm, run.cases.interface, patient, attempt, options.limits, gpu=options.gpu
-            )
-            runs[case_id] = keep(
-                attempt, run.kept_case(case_id), conditions[case_id], options.limits, algorithm.program.image, outcome
-            )
-            shutil.rmtree(attempt, ignore_errors=True)
-            options.progress(f"[{len(runs)}/{total}] {case_id}: {_describe(outcome)}")
-    return runs
+        with closing(_run_cases(run, algorithm, waiting)) as ended:
+            for ran in ended:
+                kept_in, image = run.kept_case(ran.case_id), algorithm.program.image
+                runs[ran.case_id] = keep(ran, kept_in, conditions[ran.case_id], options.limits, image)
+                shutil.rmtree(ran.folder, ignore_errors=True)
+                options.progress(f"[{len(runs)}/{total}] {ran.case_id}: {_describe(ran.outcome)}")
+    return {case_id: runs[case_id] for case_id in run.cases.ids}
+
+
+def _run_cases(run: _Run, algorithm: Algorithm, case_ids: Sequence[str]) -> Generator[Ran, None, None]:
+    def stage(case_id: str, folder: Path) -> None:
+        stage_case(run.cases, case_id, folder, algorithm)
+
+    def run_one(runner: Runner, case_id: str, folder: Path, cancelled: Cancelled | None = None) -> Outcome:
+        case = run.cases.interface, run.cases.entry(case_id).patient
+        return run_staged(
+            runner, algorithm, *case, folder, run.options.limits, gpu=run.options.gpu, cancelled=cancelled
+        )
+
+    if isinstance(run.sandbox, Cluster):
+        yield from run_on_cluster(run.sandbox, case_ids, run.scratch, stage, run_one, run.options.progress)
+    else:
+        for case_id, folder in _staged_ahead(case_ids, run.scratch, stage):
+            yield Ran(case_id, folder, run_one(run.sandbox, case_id, folder))
 
 
 def _conditions(run: _Run) -> dict[str, Conditions]:
@@ -249,8 +278,10 @@ def _inputs_checksum(run: _Run, case_id: str) -> str:
 def _prepare(run: _Run) -> Algorithm:
     gpu = run.options.gpu
     if gpu is None and run.chosen.method.device == "gpu":
-        run.options.progress(f"{run.chosen.name} is made for a GPU and is given none. Name one with --gpu 0.")
-    if gpu is not None:
+        run.options.progress(f"{run.chosen.name} is made for a GPU and is given none. Name one with --gpu.")
+    if isinstance(run.sandbox, Cluster):
+        run.sandbox.require_taken(run.options.limits, gpu)  # Each job tries its own GPU.
+    elif gpu is not None:
         run.sandbox.check(run.scratch, gpu)
     algorithm = replace(prepare_method(run.sandbox, run.chosen), settings=run.settings)
     if run.development is None:

@@ -9,11 +9,11 @@ from fidopt.pipeline.algorithms import Algorithm
 from fidopt.pipeline.cases import Cases
 from fidopt.pipeline.files import describe_missing, output_files
 from fidopt.pipeline.stage import link_atlases, stage_case
-from fidopt.sandbox.base import Cancelled, Sandbox
+from fidopt.sandbox.base import Cancelled, Runner
 
 
 def run_case(
-    sandbox: Sandbox,
+    runner: Runner,
     algorithm: Algorithm,
     cases: Cases,
     case_id: str,
@@ -27,11 +27,11 @@ def run_case(
     stage_case(cases, case_id, folder / "input", algorithm)
     patient = cases.entry(case_id).patient
     interface = cases.interface_of(case_id)
-    return run_staged(sandbox, algorithm, interface, patient, folder, limits, gpu=gpu, cancelled=cancelled)
+    return run_staged(runner, algorithm, interface, patient, folder, limits, gpu=gpu, cancelled=cancelled)
 
 
 def run_staged(
-    sandbox: Sandbox,
+    runner: Runner,
     algorithm: Algorithm,
     interface: Interface,
     patient: str,
@@ -43,7 +43,7 @@ def run_staged(
 ) -> Outcome:
     """`run_case` once `folder/input` is filled."""
     model = link_atlases(algorithm.atlases, patient, folder / "model") if algorithm.atlases else algorithm.model
-    outcome = sandbox.run(algorithm.program, folder, limits, model=model, gpu=gpu, cancelled=cancelled)
+    outcome = runner.run(algorithm.program, folder, limits, model=model, gpu=gpu, cancelled=cancelled)
     output = folder / "output"
     if outcome.failure is None and (missing := describe_missing(interface, output)):
         outcome = outcome.model_copy(update={"failure": Failure(cause=Cause.NO_OUTPUT, detail=missing)})

@@ -26,6 +26,7 @@ from fidopt.contracts.errors import Refusal
 from fidopt.sandbox.base import PLATFORM
 
 LARGEST_IMAGE = 50 * 10**9
+SMALLEST_FILE = 4096
 
 _LARGEST_CONFIG = 4 * 2**20
 _API_LABEL = "org.grand-challenge.api-method"
@@ -36,7 +37,6 @@ _GZIP, _ZSTD = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"
 # The engine would unpack a layer that starts like this, past our count of its size.
 _COMPRESSED = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ\x00", b"\x28\xb5\x2f\xfd")
 _SKIPPABLE_ZSTD_FRAME = b"\x2a\x4d\x18"
-_SMALLEST_FILE = 4096
 _SAVE = "Write the archive with `docker save --output image.tar NAME`."
 _FILE_SYSTEM = {".dockerenv", "bin", "dev", "etc", "lib", "proc", "usr"}
 
@@ -215,7 +215,7 @@ def _unpacked_size(layer: Path) -> int:
         with open_tar(file, "r:", what) if start else contextlib.nullcontext() as archive:
             size = 0
             while archive and (member := archive.next()):
-                size += max(member.size, _SMALLEST_FILE)
+                size += max(member.size, SMALLEST_FILE)
                 archive.members.clear()  # type: ignore[attr-defined]
             return size
 

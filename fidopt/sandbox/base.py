@@ -7,17 +7,21 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import psutil
 
 from fidopt.contracts.methods import ChosenMethod
 from fidopt.contracts.runs import Limits, Outcome
+from fidopt.sandbox.hardware import Processors
 
 Cancelled = Callable[[], bool]
 
 PLATFORM = "linux/amd64"
 """What a server runs, and so what every image is built for."""
+
+SPARE_USER = 65532
+"""Whom a container runs as, where it would otherwise be root."""
 
 USE_WSL = "Run this command in WSL. Signing in, submitting, `fidopt score` and reading boards work without it."
 
@@ -54,10 +58,12 @@ pathlib.Path(os.environ["FIDOPT_OUTPUT"], "word").write_text(word)
 @dataclass(frozen=True)
 class Program:
     image: str | None = None
-    """None for a local process."""
+    """None for a program that is installed on this machine."""
     command: tuple[str, ...] = ()
     """Replaces the image's entry point and its arguments, unless empty."""
     environment: Mapping[str, str] = field(default_factory=dict)
+    mounts: Mapping[str, Path] = field(default_factory=dict)
+    """More of this machine's files that a container may read, by where it finds them."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,40 @@ class MethodSource:
 
 class SandboxFault(Exception):
     """A fault of ours or of the runtime, never of the program. The caller may retry."""
+
+
+class Runner(Protocol):
+    """What runs an algorithm: a sandbox, or a cluster's job. It takes no truth."""
+
+    def run(
+        self,
+        program: Program,
+        folder: Path,
+        limits: Limits,
+        *,
+        model: Path | None = None,
+        gpu: str | None = None,
+        cancelled: Cancelled | None = None,
+    ) -> Outcome: ...
+
+
+class ClusterJob(Runner, Protocol):
+    @property
+    def processors(self) -> Processors | None:
+        """Those that it was given, once it has run."""
+
+
+@runtime_checkable
+class Cluster(Protocol):
+    """A sandbox that can also hand cases to a scheduler, many at a time."""
+
+    most_jobs: int
+
+    def job(self, started: Callable[[], object] = ...) -> ClusterJob:
+        """For one run. `started` is called in the caller's thread when its wait is over."""
+
+    def require_taken(self, limits: Limits, gpu: str | None) -> None:
+        """Raises `SandboxFault` unless the scheduler answers, and would take such a job."""
 
 
 class Sandbox(Protocol):
@@ -129,6 +169,9 @@ class Sandbox(Protocol):
     def remove_image(self, image_id: str) -> None:
         """Undoes `load_image`. An image that is in use, or that was not loaded by it, stays."""
 
+    def why_no_images(self) -> str | None:
+        """Once `check` has passed: why it may not run somebody's image on this machine, and how to change that."""
+
     def remove_orphans(self) -> None:
         """Stops the programs that this owner left running when it was killed, or could not reach the runtime."""
 
@@ -170,7 +213,9 @@ class Run:
     @property
     def environment(self) -> dict[str, str]:
         threads = {} if self.limits.threads is None else dict.fromkeys(_THREAD_VARIABLES, str(self.limits.threads))
-        return threads | dict(self.program.environment)
+        # Python would hold back its output, and a program that is killed would lose its last lines.
+        ours = {"PYTHONUNBUFFERED": "1"} | ({} if self.gpu is None else {"FIDOPT_GPU": "1"})
+        return ours | threads | dict(self.program.environment)
 
 
 @dataclass(frozen=True)
@@ -198,18 +243,18 @@ class Owner:
 
 def run_canary(sandbox: Sandbox, scratch: Path, gpu: str | None, advice: str) -> None:
     """Proves that a sandbox works, before a participant's program is blamed. `advice` says what the runtime needs."""
-    if problem := _canary_problem(sandbox, scratch, None):
+    if problem := canary_problem(sandbox, scratch, None):
         raise SandboxFault(
             f"A test program could not read an input from {scratch} and write an output there. {problem} {advice}"
         )
-    if gpu is not None and (problem := _canary_problem(sandbox, scratch, gpu)):
+    if gpu is not None and (problem := canary_problem(sandbox, scratch, gpu)):
         raise SandboxFault(
             f"A test program could not use GPU {gpu}. {problem} Check that `nvidia-smi` lists that GPU. "
             "Docker also needs the NVIDIA Container Toolkit, and a restart after installing it."
         )
 
 
-def _canary_problem(sandbox: Sandbox, scratch: Path, gpu: str | None) -> str | None:
+def canary_problem(sandbox: Sandbox, scratch: Path, gpu: str | None, runner: Runner | None = None) -> str | None:
     program = sandbox.own_program("-c", _CANARY, *([] if gpu is None else ["gpu"]))
     word = secrets.token_hex()
     scratch.mkdir(parents=True, exist_ok=True)
@@ -218,7 +263,7 @@ def _canary_problem(sandbox: Sandbox, scratch: Path, gpu: str | None) -> str | N
         (folder / "input").mkdir()
         (folder / "input" / "word").write_text(word)
         try:
-            failure = sandbox.run(program, folder, Limits(seconds=120, memory_mb=1024), gpu=gpu).failure
+            failure = (runner or sandbox).run(program, folder, Limits(seconds=120, memory_mb=1024), gpu=gpu).failure
         except SandboxFault as fault:
             return f"{fault}".rstrip(".") + "."
         if failure:

@@ -22,15 +22,21 @@ _PACKAGES = {
 _SHIPPED = ("algorithm-template", "datasets", "docker", "evaluator-template", "methods")
 
 
-def own_context() -> Context:
-    """The installed files, laid out as in a checkout however they were installed."""
-    context = {"pyproject.toml": shipped("pyproject.toml")}
+def own_folders() -> dict[str, Path]:
+    """Where fidopt is installed, by each folder's name in a checkout."""
+    folders = {name: shipped(name) for name in _SHIPPED}
     for package, name in _PACKAGES.items():
         spec = find_spec(package)
         assert spec and spec.origin
-        context |= folder_context(Path(spec.origin).parent, name)
-    for name in _SHIPPED:
-        context |= folder_context(shipped(name), name)
+        folders[name] = Path(spec.origin).parent
+    return folders
+
+
+def own_context() -> Context:
+    """The installed files, laid out as in a checkout however they were installed."""
+    context = {"pyproject.toml": shipped("pyproject.toml")}
+    for name, folder in own_folders().items():
+        context |= folder_context(folder, name)
     return {name: path for name, path in context.items() if not name.startswith("fidopt/shipped/")}
 
 

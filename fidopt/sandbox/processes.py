@@ -1,16 +1,14 @@
 """Runs a program as a limited child process. This guards against accidents, not against a hostile program."""
 
 import contextlib
-import json
 import os
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from io import BufferedReader
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import psutil
 
@@ -20,13 +18,13 @@ from fidopt.contracts.locations import cache_folder
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.sandbox import trees, watching
 from fidopt.sandbox.base import USE_WSL, Cancelled, Image, MethodSource, Owner, Program, Run, SandboxFault, run_canary
-from fidopt.sandbox.logs import CappedLog, Logs
+from fidopt.sandbox.logs import Logs
+from fidopt.sandbox.process_tree import ProcessTree, copy_stream, kill_orphans, owner_marks
 from fidopt.sandbox.watching import Gauge, gpu_gauge
 
 # What a program needs to find tools and libraries. Tokens, proxies and the corpus's address stay behind.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH", "CUDA_HOME", "TZ")
 _INHERITED_ON_WINDOWS = ("SYSTEMROOT", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "PROCESSOR_ARCHITECTURE")
-_OWNER_VARIABLE, _CREATOR_VARIABLE = "FIDOPT_RUN_OWNER", "FIDOPT_RUN_CREATOR"
 _NO_IMAGES = "A container image needs Docker. Start Docker, and unset FIDOPT_RUNTIME or set it to docker."
 
 
@@ -55,6 +53,9 @@ class ProcessSandbox:
     def remove_image(self, image_id: str) -> None:
         """There is none to remove."""
 
+    def why_no_images(self) -> str | None:
+        return _NO_IMAGES
+
     def describe(self) -> str:
         fix = "unset FIDOPT_RUNTIME" if os.environ.get("FIDOPT_RUNTIME") else "start Docker: `docker info` must work"
         return f"Programs run as local processes. To run uploaded containers, {fix}."
@@ -63,11 +64,7 @@ class ProcessSandbox:
         run_canary(self, scratch, gpu, "This user must be able to write to that folder.")
 
     def remove_orphans(self) -> None:
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError, KeyError):
-                variables = process.environ()
-                if self._owner.abandoned(variables[_OWNER_VARIABLE], variables[_CREATOR_VARIABLE]):
-                    process.kill()
+        kill_orphans(self._owner)
 
     def run(
         self,
@@ -85,92 +82,9 @@ class ProcessSandbox:
         run = Run(program, folder.absolute(), limits, truth, model, gpu, cancelled)
         watching.require_room(folder)
         watching.reset_output(folder)
-        marks = {_OWNER_VARIABLE: self._owner.name, _CREATOR_VARIABLE: self._owner.creator}
+        marks = owner_marks(self._owner)
         with _scratch(run.folder) as scratch:
             return (_run_on_windows if ON_WINDOWS else _run)(run, _variables(run, scratch) | marks, scratch)
-
-
-class ProcessTree:
-    """A program and its descendants, under a supervisor. None of them outlives the `with` block."""
-
-    def __init__(
-        self, command: tuple[str, ...], variables: dict[str, str], scratch: Path, limits: Limits, logs: Logs
-    ) -> None:
-        self.ended = threading.Event()
-        self.report: dict[str, Any] = {}
-        self.members: list[psutil.Process] = []
-        self.memory = Gauge(self._measure, watching.TICK_SECONDS)
-        (lifeline, self._lifeline), (self._report, report) = os.pipe(), os.pipe()
-        numbers = (lifeline, report, watching.largest_file(limits))
-        try:
-            self._supervisor = psutil.Popen(
-                [sys.executable, "-I", Path(__file__).with_name("supervisor.py"), *map(str, numbers), *command],
-                env=variables,
-                cwd=scratch,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=(lifeline, report),
-                start_new_session=True,
-            )
-        finally:
-            os.close(lifeline)
-            os.close(report)
-        streams = ((self._supervisor.stdout, logs.stdout), (self._supervisor.stderr, logs.stderr))
-        self._readers = [threading.Thread(target=_copy, args=pair, daemon=True) for pair in streams]
-        self._readers.append(threading.Thread(target=self._read_report, daemon=True))
-
-    def __enter__(self) -> Self:
-        for reader in self._readers:
-            reader.start()
-        self.memory.__enter__()
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        self.memory.__exit__()
-        os.close(self._lifeline)
-        self._supervisor.wait()
-        self.ended.wait()
-        # Only Linux hands the supervisor those that left their parents. Elsewhere we stop the ones that we saw.
-        for member in self.members:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
-        for reader in self._readers:
-            reader.join(5)
-        if kind is None and not self.report:
-            raise SandboxFault("The process that supervised the program was killed.")
-
-    def _read_report(self) -> None:
-        with os.fdopen(self._report, "rb") as pipe:
-            self.report = json.loads(pipe.read() or "{}")
-        self.ended.set()
-
-    def _measure(self) -> int | None:
-        try:
-            descendants = self._supervisor.children(recursive=True)
-        except psutil.Error:
-            return None
-        self.members = [*descendants, *(lost for lost in set(self.members) - set(descendants) if lost.is_running())]
-        resident = sum(_memory_of(member, shared_once=False) for member in self.members)
-        if len(self.members) == 1 or resident <= (self.memory.peak or 0):
-            return resident
-        return sum(_memory_of(member, shared_once=True) for member in self.members)
-
-
-def _memory_of(process: psutil.Process, *, shared_once: bool) -> int:
-    """Forked workers share most of their pages. Linux can divide those among them, which takes longer."""
-    try:
-        if shared_once and sys.platform == "linux":
-            return process.memory_full_info().pss
-        return process.memory_info().rss
-    except psutil.Error:
-        return 0
-
-
-def _copy(pipe: BufferedReader, log: CappedLog) -> None:
-    with pipe:
-        while chunk := pipe.read1():
-            log.write(chunk)
 
 
 @contextlib.contextmanager
@@ -233,7 +147,7 @@ def _run_on_windows(run: Run, variables: dict[str, str], scratch: Path) -> Outco
     with Logs(run.folder, run.limits) as logs:
         process = psutil.Popen(run.program.command, env=variables, cwd=scratch, **streams)
         pipes = ((process.stdout, logs.stdout), (process.stderr, logs.stderr))
-        readers = [threading.Thread(target=_copy, args=pair, daemon=True) for pair in pipes]
+        readers = [threading.Thread(target=copy_stream, args=pair, daemon=True) for pair in pipes]
         for thread in (*readers, threading.Thread(target=follow, daemon=True)):
             thread.start()
         try:

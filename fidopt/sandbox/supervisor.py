@@ -62,7 +62,8 @@ def _supervise(lifeline: int, command: list[str]) -> dict[str, object]:
     _kill_descendants()
     code = os.waitstatus_to_exitcode(ended[1])
     largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"exit_code": code if code >= 0 else 128 - code, "seconds": seconds, "largest_process": largest}
+    exit_code = code if code >= 0 else 128 - code
+    return {"exit_code": exit_code, "signalled": code < 0, "seconds": seconds, "largest_process": largest}
 
 
 def main() -> None:

@@ -13,11 +13,11 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.locations import data_folder
 from fidopt.corpus.built import built_names, open_dataset
 from fidopt.sandbox.base import SandboxFault
-from fidopt.sandbox.choice import choose_sandbox, runs_images
+from fidopt.sandbox.choice import choose_sandbox
 from fidopt_server.database.files import StoreUnavailable
 from fidopt_server.database.schema import current_revision, known_revisions
 from fidopt_server.database.tables import CaseSetVersion
-from fidopt_server.queue.workers import live_workers, why_none_of
+from fidopt_server.queue.workers import Needs, live_workers, why_none_of
 from fidopt_server.settings import ServerSettings
 from fidopt_server.site import Site
 from fidopt_server.work.mail import mail_server
@@ -52,7 +52,7 @@ def examine(settings: ServerSettings, gpus: list[str]) -> Iterator[tuple[str, Fi
 def _engine(settings: ServerSettings) -> Finding:
     sandbox = choose_sandbox()
     sandbox.check(settings.scratch_folder)
-    return Finding("ok" if runs_images(sandbox.runtime) else "note", sandbox.describe())
+    return Finding("note" if sandbox.why_no_images() else "ok", sandbox.describe())
 
 
 def _gpu(gpu: str, settings: ServerSettings) -> Finding:
@@ -80,7 +80,7 @@ def _database(settings: ServerSettings) -> Finding:
         raise Refusal(f"Cannot use {site.engine.url}: {reason}. Start it, or correct FIDOPT_DATABASE_URL.") from None
     finally:
         site.close()
-    if problem := why_none_of(workers, gpu=all(worker.gpu for worker in workers), memory_mb=0):
+    if problem := why_none_of(workers, Needs(gpu=all(worker.gpu for worker in workers))):
         return Finding("note", f"{site.engine.url} is up to date. {problem}")
     return Finding("ok", f"{site.engine.url} is up to date. Workers: {', '.join(worker.name for worker in workers)}.")
 

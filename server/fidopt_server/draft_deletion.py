@@ -21,6 +21,7 @@ from fidopt_server.database.tables import (
     CaseSetVersion,
     Edition,
     EditionState,
+    InputCopy,
     Job,
     JobState,
     PackedCases,
@@ -108,6 +109,8 @@ def _delete_unused_cases(session: Session, case_set_ids: Collection[str], import
             if packed.key:
                 discard_files(session, packed.key)
         session.execute(delete(PackedCases).filter_by(case_set_id=cases.id))
+        if copy := session.scalar(delete(InputCopy).filter_by(case_set_id=cases.id).returning(InputCopy.key)):
+            discard_files(session, copy)
         session.execute(delete(CaseImport).filter_by(case_set_id=cases.id))
         session.execute(delete(CaseSetVersion).filter_by(id=cases.id))
         discard_files(session, cases.key)

@@ -8,11 +8,17 @@ from pathlib import Path
 import pytest
 
 from fidopt.contracts.runs import Limits, Outcome
+from fidopt.sandbox import trees
+from fidopt.sandbox.apptainer.host import system_mounts
+from fidopt.sandbox.apptainer.runtime import ApptainerSandbox
+from fidopt.sandbox.archives import LARGEST_IMAGE
 from fidopt.sandbox.base import Program
+from fidopt.sandbox.choice import image_builder
 from fidopt.sandbox.docker.building import ensure_base_image
 from fidopt.sandbox.docker.runtime import DockerSandbox
 from fidopt.sandbox.processes import ProcessSandbox
-from tests.support.containers import containers_of, images  # noqa: F401
+from tests.support.apptainer import path_with_apptainer, write_image
+from tests.support.containers import containers_of, images, tar_of  # noqa: F401
 
 _PRELUDE = """
 import json, os, pathlib, subprocess, sys, time
@@ -46,8 +52,9 @@ class Ran:
 class Bench:
     """Runs Python scripts in a sandbox, each in a new folder whose input holds `case.txt`."""
 
-    def __init__(self, sandbox, owner, root, image=None):
-        self.sandbox, self.owner, self.root, self.image = sandbox, owner, root, image
+    def __init__(self, sandbox, owner, root, image=None, build=None):
+        """`build` makes a program of a new image that runs a script. It takes the options of `Images.python`."""
+        self.sandbox, self.owner, self.root, self.image, self.build = sandbox, owner, root, image, build
         self._numbers = itertools.count()
 
     def program(self, script):
@@ -81,12 +88,48 @@ def _docker_sandbox(engine):
 
 
 @pytest.fixture
-def containers(engine, _docker_sandbox, tmp_path):
-    bench = Bench(*_docker_sandbox, tmp_path, ensure_base_image())
+def containers(engine, images, _docker_sandbox, tmp_path):  # noqa: F811
+    def build(script, **options):
+        return Program(images.python(script, **options))
+
+    bench = Bench(*_docker_sandbox, tmp_path, ensure_base_image(), build)
     yield bench
     assert containers_of(engine, bench.owner) == []
 
 
-@pytest.fixture(params=["processes", "containers"])
+@pytest.fixture(scope="session")
+def _apptainer_base(engine, tmp_path_factory):
+    """A cache folder that holds Docker's base image, converted, and that image's id."""
+    cache = tmp_path_factory.mktemp("apptainer")
+    saved = image_builder().unpack(ensure_base_image(), cache / "saved").config.parent
+    yield cache, ApptainerSandbox(images=cache / "images").load_image(saved, LARGEST_IMAGE)
+    trees.remove_tree(cache)
+
+
+@pytest.fixture
+def apptainer(_apptainer_base, tmp_path, monkeypatch):
+    (cache, base), owner = _apptainer_base, f"test-{uuid.uuid4().hex}"
+    monkeypatch.setenv("PATH", path_with_apptainer())
+    monkeypatch.setenv("FIDOPT_CACHE", str(cache))
+    sandbox = ApptainerSandbox(owner)
+
+    def build(script, *, files=None, user=None, labels=None, config=None):
+        """It borrows the system's Python, since converting a whole base again takes seconds."""
+        layer = tar_of({"/opt/app/main.py": textwrap.dedent(script)} | (files or {}))
+        config = {"Entrypoint": ["/usr/bin/python3", "/opt/app/main.py"], "User": user, "Labels": labels} | (
+            config or {}
+        )
+        image = sandbox.find_image(str(write_image(tmp_path / "image.tar", [layer], **config)))
+        return Program(image.id, mounts=system_mounts())
+
+    return Bench(sandbox, owner, tmp_path, base, build)
+
+
+@pytest.fixture(params=["containers", "apptainer"])
+def isolated(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["processes", "containers", "apptainer"])
 def bench(request):
     return request.getfixturevalue(request.param)

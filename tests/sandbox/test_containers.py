@@ -1,6 +1,5 @@
-"""What only a container gives: isolation, and images that others built."""
+"""What is particular to Docker."""
 
-import json
 import os
 import subprocess
 import textwrap
@@ -17,66 +16,6 @@ from fidopt.sandbox.docker.engine import host_path
 from tests.support.containers import containers_of
 from tests.support.waiting import wait_for
 
-INVOKE = "org.grand-challenge.api-method"
-
-
-def test_a_container_has_no_network_no_privilege_and_no_folder_but_its_own(containers):
-    ran = containers.run(
-        """
-        import socket
-        def refused(action):
-            try:
-                action()
-            except OSError:
-                return True
-        status = dict(line.split(":\\t") for line in open("/proc/self/status").read().splitlines() if ":\\t" in line)
-        mounts = [line.split()[4] for line in open("/proc/self/mountinfo")]
-        flags = {name: int(open(f"/sys/class/net/{name}/flags").read(), 16) for _, name in socket.if_nameindex()}
-        engines_own = ("proc", "sys", "dev", "etc", "sbin", "usr")
-        podmans_own = ("/run/.containerenv", "/run/podman-init")
-        print(json.dumps({
-            "up": [name for name in flags if flags[name] & 1],
-            "root": 0 in (os.getuid(), os.getgid(), *os.getgroups()),
-            "capabilities": int(status["CapBnd"], 16),
-            "guards": [status["NoNewPrivs"], status["Seccomp"]],
-            "input is read-only": bool(os.statvfs(INPUT).f_flag & os.ST_RDONLY),
-            "makes devices": not refused(lambda: os.mknod(OUTPUT / "null", 0o020666, os.makedev(1, 3))),
-            "mounts": sorted(at for at in mounts if at.split("/")[1] not in engines_own and at not in podmans_own),
-            "truth": os.path.exists("/opt/ml"),
-            "shared memory": os.statvfs("/dev/shm").f_blocks * os.statvfs("/dev/shm").f_frsize >> 20,
-            "GPUs": os.environ["NVIDIA_VISIBLE_DEVICES"],
-        }))
-        """
-    )
-    assert json.loads(ran.stdout) == {
-        "up": ["lo"],
-        "root": False,
-        "capabilities": 0,
-        "guards": ["1", "2"],
-        "input is read-only": True,
-        "makes devices": False,
-        "mounts": ["/", "/input", "/output"],
-        "truth": False,
-        "shared memory": 4096,
-        "GPUs": "void",
-    }
-
-
-def test_nothing_passes_from_one_case_to_the_next(containers):
-    script = """
-        places = [pathlib.Path(folder, "kept") for folder in ("/tmp", "/dev/shm", pathlib.Path.home(), OUTPUT)]
-        print([place.exists() for place in places])
-        for place in places:
-            place.write_text((INPUT / "case.txt").read_text())
-        """
-    assert {containers.run(script).stdout for _ in range(2)} == {"[False, False, False, False]\n"}
-
-
-def test_a_printed_input_stays_in_the_log_and_out_of_the_causes_sentence(containers):
-    ran = containers.run("sys.exit((INPUT / 'case.txt').read_text())")
-    assert "voxels" in ran.detail
-    assert "voxels" not in ran.cause.sentence
-
 
 def test_forking_without_end_meets_the_limit(containers):
     script = """
@@ -92,29 +31,6 @@ def test_forking_without_end_meets_the_limit(containers):
     assert containers.run(script, processes=16).stdout == "16\n"
 
 
-def test_an_input_written_under_a_strict_umask_is_readable(containers):
-    before = os.umask(0o077)
-    try:
-        assert containers.run("print((INPUT / 'case.txt').read_text())").stdout == "voxels\n"
-    finally:
-        os.umask(before)
-
-
-def test_an_image_built_as_root_finds_its_weights_its_name_and_its_working_folder(containers, images):
-    image = images.python(
-        """
-        import getpass, os, pathlib, pwd
-        home = pathlib.Path.home()
-        (home / ".cache/new").mkdir(), pathlib.Path("work").touch(), pathlib.Path("/tmp/file").touch()
-        print(os.getuid() != 0, pwd.getpwuid(os.getuid()).pw_name == getpass.getuser())
-        print((home / ".cache/torch/weights.pt").read_text())
-        """,
-        files={"/root/.cache/torch/weights.pt": "weights"},
-        config={"WorkingDir": "/opt/app"},
-    )
-    assert containers.run(Program(image)).stdout == "True True\nweights\n"
-
-
 @pytest.mark.parametrize(
     ("user", "kept"),
     [("team", "1234"), ("4321:4321", "4321"), ("disguised", None), ("0:1234", None), ("nobody-here", None)],
@@ -125,11 +41,6 @@ def test_an_images_own_user_is_kept_unless_it_is_root_under_any_name(containers,
     ran = containers.run(Program(images.shell(script, user=user, files={"/etc/passwd": passwd})))
     assert ran.stdout.strip() == (kept or str(os.getuid() or 65532))
     assert (ran.output / "closed/file").read_text() == ""
-
-
-def test_an_image_that_the_engine_cannot_start_is_the_participants_fault(containers, images):
-    ran = containers.run(Program(images.shell("true", files={"/input": "a file where the folder goes"})))
-    assert ran.cause is Cause.DID_NOT_START
 
 
 def test_an_images_volumes_and_health_check_leave_nothing(containers, images, engine):
@@ -186,54 +97,6 @@ def test_a_runtime_that_the_engine_lacks_is_never_replaced_by_another(containers
     monkeypatch.setenv("FIDOPT_CONTAINER_RUNTIME", "not-installed")
     with pytest.raises(SandboxFault, match=r"not-installed.*FIDOPT_CONTAINER_RUNTIME"):
         containers.sandbox.check(tmp_path)
-
-
-_SERVER = """
-import http.server, os, pathlib, sys, time
-MODE = os.environ["MODE"]
-class Handler(http.server.BaseHTTPRequestHandler):
-    asked = 0
-    def answer(self, status):
-        self.send_response(status), self.end_headers()
-    def do_GET(self):
-        Handler.asked += 1
-        self.answer(302 if MODE == "redirect" else 200 if self.path == "/health" and Handler.asked > 2 else 503)
-    def do_POST(self):
-        if MODE == "dies":
-            print("out of luck", file=sys.stderr, flush=True), os._exit(3)
-        pathlib.Path("/output/answer").write_text(f"{self.path} after {Handler.asked}")
-        self.answer(200 if MODE == "200" else 201)
-    def log_message(self, *arguments):
-        pass
-if MODE != "no server":
-    http.server.HTTPServer(("127.0.0.1", 4743), Handler).serve_forever()
-"""
-
-
-@pytest.fixture(scope="module")
-def server_image(images):
-    return images.python(_SERVER, labels={INVOKE: ' "Invoke" '}, user="1000")
-
-
-def test_an_invoke_image_is_called_once_it_is_healthy(containers, server_image):
-    ran = containers.run(Program(server_image, environment={"MODE": "good"}))
-    assert (ran.outcome.failure, ran.outcome.exit_code) == (None, 0)
-    assert (ran.output / "answer").read_text() == "/invoke after 3"
-
-
-@pytest.mark.parametrize(
-    ("mode", "detail"),
-    [
-        ("200", "must answer 201"),
-        ("dies", "code 3: out of luck"),
-        pytest.param("redirect", "redirect 302", marks=pytest.mark.full),
-        pytest.param("no server", "ended before it had answered", marks=pytest.mark.full),
-    ],
-)
-def test_an_invoke_image_that_breaks_the_protocol_is_told_how(containers, server_image, mode, detail):
-    ran = containers.run(Program(server_image, environment={"MODE": mode}))
-    assert ran.cause is Cause.CRASHED
-    assert detail in ran.detail
 
 
 @pytest.mark.parametrize(

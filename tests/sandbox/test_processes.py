@@ -19,7 +19,7 @@ def test_without_an_engine_programs_run_as_processes_unless_docker_was_asked_for
     with pytest.raises(Refusal, match="No Docker engine answers"):
         choose_sandbox()
     monkeypatch.setenv("FIDOPT_RUNTIME", "podman")
-    with pytest.raises(Refusal, match='"docker" or "process"'):
+    with pytest.raises(Refusal, match='one of "docker", "apptainer"'):
         choose_sandbox()
 
 

@@ -1,12 +1,14 @@
 """The network and its weights. Run as a script, this file writes the stand-in weights."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import torch
 
 WEIGHTS = Path(__file__).with_name("weights.pt")
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+# FIDOPT_GPU is set when the job was given a GPU. If PyTorch cannot use it, the first call to CUDA says why.
+DEVICE = torch.device("cuda" if os.environ.get("FIDOPT_GPU") or torch.cuda.is_available() else "cpu")
 
 
 def load() -> torch.nn.Module:

@@ -18,7 +18,7 @@ import docker
 import requests
 
 from fidopt.contracts.runs import Limits
-from fidopt.sandbox.base import FOLDERS, Owner, SandboxFault
+from fidopt.sandbox.base import FOLDERS, SPARE_USER, Owner, SandboxFault
 from fidopt.sandbox.docker.building import ensure_own_image
 from fidopt.sandbox.docker.engine import (
     ENGINE_ERRORS,
@@ -32,7 +32,6 @@ from fidopt.sandbox.docker.engine import (
     is_podman,
     own_container,
 )
-from fidopt.sandbox.docker.users import SPARE_USER
 from fidopt.sandbox.logs import Logs
 from fidopt.sandbox.watching import MEGABYTE, largest_file
 

@@ -15,13 +15,23 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.sandbox import trees, watching
 from fidopt.sandbox.archives import api_method
-from fidopt.sandbox.base import FOLDERS, Cancelled, Image, MethodSource, Program, Run, SandboxFault, run_canary
+from fidopt.sandbox.base import (
+    FOLDERS,
+    SPARE_USER,
+    Cancelled,
+    Image,
+    MethodSource,
+    Program,
+    Run,
+    SandboxFault,
+    run_canary,
+)
 from fidopt.sandbox.docker import images
 from fidopt.sandbox.docker.building import build_method
 from fidopt.sandbox.docker.containers import HELPER_LIMITS, Container, Ending, Launcher, container_config, host_config
 from fidopt.sandbox.docker.engine import engine_faults, find_image, is_podman
 from fidopt.sandbox.docker.gauges import layer_gauge, memory_gauge
-from fidopt.sandbox.docker.users import SPARE_USER, Identity, choose_identity
+from fidopt.sandbox.docker.users import Identity, choose_identity
 from fidopt.sandbox.logs import Logs, last_line
 from fidopt.sandbox.watching import Gauge, gpu_gauge
 
@@ -64,6 +74,9 @@ class DockerSandbox:
 
     def remove_image(self, image_id: str) -> None:
         images.remove_image(image_id)
+
+    def why_no_images(self) -> str | None:
+        return None
 
     def describe(self) -> str:
         with engine_faults("describe itself"):

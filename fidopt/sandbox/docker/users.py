@@ -15,7 +15,6 @@ from fidopt.sandbox.docker.engine import Engine, api_url
 
 # An image with this label runs as any user as it is. Ours has it, and so have the methods' that are built on it.
 ANY_USER_LABEL = "org.fidopt.any-user"
-SPARE_USER = 65532
 
 # Root's alone by default, and where pip, PyTorch and Hugging Face leave what they fetch during a build.
 _ROOT_FOLDERS = ("/root", "/root/.cache", "/root/.config", "/root/.local")

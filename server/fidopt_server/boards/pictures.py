@@ -22,7 +22,7 @@ from fidopt_server.database.tables import (
     Submission,
 )
 from fidopt_server.queue.jobs import enqueue
-from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.queue.workers import Needs, why_no_worker
 from fidopt_server.refusals import Conflict
 from fidopt_server.site import Site
 from fidopt_server.submissions.status import current_result, scoring_of
@@ -97,7 +97,7 @@ def pictures_of(site: Site, submission: Submission, result: Result, cases: list[
             session.refresh(drawing)
             if not drawing.slices:
                 return Pictures(missing="The pictures could not be made.", can_retry=True)
-        waiting = why_no_worker(session, gpu=False, memory_mb=0) or "This takes a few seconds once a worker is free."
+        waiting = why_no_worker(session, Needs()) or "This takes a few seconds once a worker is free."
     if drawing is None:
         _ask(site, submission, result, [case.id for case in cases if case.run and case.run.accepted_key])
     return Pictures(waiting=waiting)

@@ -31,7 +31,7 @@ from fidopt_server.database.tables import (
     Upload,
 )
 from fidopt_server.queue.jobs import enqueue
-from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.queue.workers import Needs, why_no_worker
 from fidopt_server.refusals import Conflict
 from fidopt_server.uploads.stored import complete_upload
 
@@ -120,7 +120,12 @@ def gpu_problems(session: Session, settings: PhaseSettings) -> list[str]:
     return [
         f"{field}: {reason}"
         for field, resources in needs.items()
-        if resources.gpu and (reason := why_no_worker(session, gpu=True, memory_mb=resources.limits.memory_mb))
+        if resources.gpu
+        and (
+            reason := why_no_worker(
+                session, Needs(True, resources.limits.memory_mb, algorithm=field == "resources.gpu")
+            )
+        )
     ]
 
 

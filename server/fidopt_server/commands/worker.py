@@ -8,7 +8,11 @@ import typer
 
 Gpus = Annotated[
     list[str] | None,
-    typer.Option("--gpu", envvar="FIDOPT_GPUS", help="A GPU's index or UUID; repeat it, or join several by commas."),
+    typer.Option(
+        "--gpu",
+        envvar="FIDOPT_GPUS",
+        help="A GPU's index or UUID; repeat it, or join several by commas. On Slurm: any, or a type.",
+    ),
 ]
 Memory = Annotated[
     float | None,
@@ -39,5 +43,5 @@ def worker(gpu: Gpus = None, memory: Memory = None, slots: Slots = 1) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with running_workers(slots=slots, gpus=gpu_ids(gpu), memory_gb=memory):
+    with running_workers(slots=slots, gpus=gpu_ids(gpu), memory_gb=memory, for_whole_site=False):
         stop.wait()

@@ -39,6 +39,7 @@ MISSING, CHANGED = "is missing", "has changed"
 KEY_COLUMNS = {
     "case_sets": ("key",),
     "packed_cases": ("key",),
+    "input_copies": ("key",),
     "chunks": ("key",),
     "case_runs": ("log_key", "output_key", "accepted_key"),
     "drawings": ("slices",),

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from fidopt_server.database.base import now
 from fidopt_server.database.tables import UNFINISHED, Fault, Job, JobState, Submission, Worker
 from fidopt_server.queue.jobs import attempt_prefix, issue_ticket, waiting_deadline, workflow_id
-from fidopt_server.queue.workers import live_workers, shared_clock, why_no_worker, why_none_of
+from fidopt_server.queue.workers import Needs, live_workers, queue_for, shared_clock, why_no_worker, why_none_of
 from fidopt_server.site import Site, discard_files
 
 MOST_SETBACKS = 8
@@ -48,10 +48,17 @@ def lock_job(session: Session, job_id: int) -> Job | None:
     return session.get(Job, job_id, with_for_update=True, populate_existing=True)
 
 
-def begin_attempt(session: Session, job: Job, kinds: Kinds, worker_id: str) -> None:
+def begin_attempt(session: Session, job: Job, kinds: Kinds, worker_id: str, *, waits: bool = False) -> None:
+    """One that `waits` in a cluster's queue has no deadline, and does not count as started, until `start_clock`."""
     job.state = JobState.RUNNING
     job.attempt += 1
     job.worker_id = worker_id
+    job.started_at, job.deadline = None, now() + timedelta(days=3650)
+    if not waits:
+        start_clock(session, job, kinds)
+
+
+def start_clock(session: Session, job: Job, kinds: Kinds) -> None:
     job.started_at = now()
     job.deadline = now() + timedelta(seconds=job.seconds + FETCH_SECONDS)
     if started := kinds[job.kind].started:
@@ -118,7 +125,7 @@ def leave_to_other_workers(session: Session, job: Job, kinds: Kinds, problem: st
 
 def has_untried_worker(session: Session, job: Job) -> bool:
     untried = [worker for worker in live_workers(session) if worker.id not in (job.too_large_for or ())]
-    return not why_none_of(untried, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers)
+    return not why_none_of(untried, Needs.of(job))
 
 
 def withdraw(session: Session, job: Job, problem: str) -> None:
@@ -189,27 +196,33 @@ def _end_overdue(session: Session, job: Job, kinds: Kinds) -> None:
     if job.state is JobState.RUNNING:
         set_back(session, job, kinds, "The worker did not finish it in time.")
     else:
-        reason = why_no_worker(session, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers)
+        reason = why_no_worker(session, Needs.of(job))
         fail(session, job, kinds, Fault.PLATFORM, f"It waited too long for a worker. {reason or job.problem}".strip())
 
 
 def replace_lost_tickets(site: Site) -> None:
-    """Queues again each waiting job that no workflow will run, as after a restore from a backup."""
+    """Queues again each waiting job that no workflow will run, as after a restore, or when a cluster has gone."""
     with site.reading() as session:
-        waiting = session.execute(select(Job.id, Job.ticket).where(Job.state == JobState.QUEUED, Job.ticket > 0)).all()
+        waiting = session.scalars(
+            select(Job).where(Job.state == JobState.QUEUED, Job.ticket > 0).order_by(Job.id)
+        ).all()
     if not waiting:
         return
     workflows = site.queue.list_workflows(
         status=["ENQUEUED", "DELAYED", "PENDING"], load_input=False, load_output=False
     )
     with site.reading() as session:
-        alive = {worker.id for worker in live_workers(session)}
-    coming = {flow.workflow_id for flow in workflows if flow.status != "PENDING" or flow.executor_id in alive}
-    for job_id, ticket in waiting:
-        if workflow_id(job_id, ticket) not in coming:
+        workers = live_workers(session)
+    alive = {worker.id for worker in workers}
+    taken = {flow.workflow_id for flow in workflows if flow.status == "PENDING" and flow.executor_id in alive}
+    queues = {flow.workflow_id: flow.queue_name for flow in workflows if flow.status != "PENDING"}
+    for seen in waiting:
+        if (workflow := workflow_id(seen.id, seen.ticket)) not in taken and queues.get(workflow) != queue_for(
+            seen, workers
+        ):
             with site.writing() as session:
-                job = lock_job(session, job_id)
-                if job is not None and job.state is JobState.QUEUED and job.ticket == ticket:
+                job = lock_job(session, seen.id)
+                if job is not None and job.state is JobState.QUEUED and job.ticket == seen.ticket:
                     issue_ticket(session, job)
 
 

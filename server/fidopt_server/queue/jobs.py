@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from fidopt_server.database.base import now
 from fidopt_server.database.engine import IDLE_TRANSACTION_SECONDS
 from fidopt_server.database.tables import UNFINISHED, Job, JobState
+from fidopt_server.queue.workers import live_workers, queue_for
 from fidopt_server.site import APPLICATION, discard_files
 
 APPLICATION_VERSION = "1"
@@ -23,10 +24,6 @@ SERVER_QUEUE, SERVER_WORKFLOW = "server", "run_server_job"
 
 WINDOW = 64
 """How many of a submission's cases are offered to the workers at once. The others follow as these end."""
-
-
-def queue_name(gpu: bool) -> str:
-    return "gpu" if gpu else "cpu"
 
 
 def executor_config(url: URL, worker_id: str) -> DBOSConfig:
@@ -105,7 +102,7 @@ def issue_ticket(session: Session, job: Job, delay_seconds: float = 0) -> None:
         workflow_name=WORKFLOW,
         workflow_id=workflow_id(job.id, job.ticket),
         app_version=APPLICATION_VERSION,
-        queue_name=queue_name(job.gpu),
+        queue_name=queue_for(job, live_workers(session)),
         queue_partition_key=job.party,
         # Within a party's turn, finishing a submission comes before running more cases.
         priority=2 if job.kind == "case" else 1,

@@ -29,7 +29,7 @@ from fidopt_server.database.tables import (
     Topic,
     TryOutEvaluator,
 )
-from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.queue.workers import Needs, why_no_worker
 from fidopt_server.submissions.evaluator_runs import rejection_under
 from fidopt_server.visibility import (
     find_submission,
@@ -152,7 +152,15 @@ def _queue_place(session: Session, submission: Submission) -> int | None:
 
 def _waiting_reason(session: Session, submission: Submission) -> str | None:
     job = session.scalar(select(Job).filter_by(submission_id=submission.id, state=JobState.QUEUED).limit(1))
-    return why_no_worker(session, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers) if job else None
+    if job and (reason := why_no_worker(session, Needs.of(job))):
+        return reason
+    in_slurm = select(func.count()).where(Job.submission_id == submission.id, Job.state == JobState.RUNNING)
+    count = session.scalar(in_slurm.where(Job.started_at.is_(None)))
+    return (
+        f"It waits in the cluster's queue (Slurm), with {count} of its cases. That uses none of its time."
+        if count
+        else None
+    )
 
 
 def _problem(session: Session, submission: Submission) -> str | None:

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from fidopt.contracts.case_sets import CaseSet
 from fidopt.contracts.errors import Refusal
 from fidopt.pipeline.cases import Cases, open_cases
 from fidopt.pipeline.files import unpack_upload
 from fidopt.sandbox.base import Sandbox
 from fidopt_server.challenges.case_sets import Outline, keep_outline, read_outline
+from fidopt_server.challenges.input_copies import as_copied, request_copy
 from fidopt_server.database.files import DamagedFile
 from fidopt_server.database.tables import CaseSetVersion, Fault, Job, StoredFile, Upload
 from fidopt_server.queue.jobs import attempt_prefix
@@ -21,8 +23,15 @@ from fidopt_server.site import Site
 from fidopt_server.uploads.stored import fetch_upload
 from fidopt_server.wording import byte_size
 from fidopt_server.work.fitness import IMAGE_ID_FILE, Cache
+from fidopt_server.work.staging import StagedAhead
 
 _open_cases = lru_cache(maxsize=8)(open_cases)
+
+
+@lru_cache(maxsize=8)
+def _copied_case_set(site: Site, case_set_id: str) -> CaseSet:
+    with site.reading() as session:
+        return as_copied(CaseSet.model_validate(session.get_one(CaseSetVersion, case_set_id).case_set))
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,9 @@ class Attempt:
     cache: Cache
     gpu: str | None
     hardware: str
+    start_clock: Callable[[], object] = lambda: None
+    """To call when a job that waited in a cluster's queue has started."""
+    ahead: StagedAhead | None = None
     superseded: threading.Event = field(default_factory=threading.Event)
     holds: ExitStack = field(default_factory=ExitStack)
 
@@ -56,14 +68,30 @@ class Attempt:
         def fetch(folder: Path) -> None:
             with self.site.reading() as session:
                 key = session.get_one(CaseSetVersion, case_set_id).key
-                record = session.get(StoredFile, key)
-            if record and record.damage:
-                # The server reads it again or replaces it. Workers need not each fetch it once more to find out.
-                raise DamagedFile(key, record.damage)
-            self.require_room(self.site.files.record(key).size or 0)
-            self.site.files.fetch_folder(key, folder)
+            self._fetch_folder(key, folder)
 
         return _open_cases(self.holds.enter_context(self.cache.holding(f"cases-{case_set_id}", fetch)))
+
+    def inputs(self, case_set_id: str) -> Cases:
+        """The same cases with no truth. Their names come from the database, and stay in memory."""
+
+        def fetch(folder: Path) -> None:
+            while (key := request_copy(self.site, case_set_id)) is None:
+                if self.superseded.wait(0.5):
+                    raise JobFailed(Fault.PLATFORM, "It was cancelled.")
+            self._fetch_folder(key, folder)
+
+        folder = self.holds.enter_context(self.cache.holding(f"inputs-{case_set_id}", fetch))
+        return Cases(folder, _copied_case_set(self.site, case_set_id))
+
+    def _fetch_folder(self, key: str, folder: Path) -> None:
+        with self.site.reading() as session:
+            record = session.get(StoredFile, key)
+        if record and record.damage:
+            # The server reads it again or replaces it. Workers need not each fetch it once more to find out.
+            raise DamagedFile(key, record.damage)
+        self.require_room(self.site.files.record(key).size or 0)
+        self.site.files.fetch_folder(key, folder)
 
     def outline(self, case_set_id: str) -> Outline:
         """What `accept` needs to know. Only for a set that fidopt 0.1 stored does it fetch the cases, and only once."""

@@ -1,26 +1,37 @@
 """The two jobs that handle a submission's algorithm, and so the only two that a worker on a cluster takes."""
 
+import threading
 from dataclasses import replace
 from pathlib import Path
+
+from sqlalchemy import select
 
 from fidopt.contracts.applicability import why_not_applicable
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.methods import ChosenMethod, find_method
 from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
-from fidopt.pipeline.run import run_case
-from fidopt.pipeline.stage import with_atlases
+from fidopt.pipeline.cases import Cases
+from fidopt.pipeline.run import run_staged
+from fidopt.pipeline.stage import stage_case, with_atlases
+from fidopt.sandbox.base import Cluster
+from fidopt.sandbox.trees import size_of
 from fidopt_server.database.tables import (
     CaseRun,
     CaseSetVersion,
     Fault,
     Form,
+    Job,
+    JobState,
     Purpose,
     Submission,
 )
 from fidopt_server.submissions.flow import Prepared
 from fidopt_server.submissions.status import submission_of
 from fidopt_server.work.attempts import Attempt, JobFailed
+
+_HEAVY_WORK = threading.Semaphore(2)
+"""A worker on a cluster has many jobs at once, and shares its login node."""
 
 
 def _algorithm(attempt: Attempt, submission: Submission) -> Algorithm:
@@ -46,7 +57,8 @@ def prepare(attempt: Attempt) -> Prepared:
         submission = submission_of(session, attempt.job)
         version = session.get_one(CaseSetVersion, submission.case_set_id)
         case_ids, descriptor = sorted(version.public_ids), version.descriptor
-    algorithm = _algorithm(attempt, submission)
+    with _HEAVY_WORK:
+        algorithm = _algorithm(attempt, submission)
     unranked_reason = None
     if algorithm.method:
         chosen = ChosenMethod(submission.name, Path(), algorithm.method, algorithm.variant)
@@ -62,19 +74,24 @@ def prepare(attempt: Attempt) -> Prepared:
 def run_one_case(attempt: Attempt) -> CaseRun:
     with attempt.site.reading() as session:
         submission = submission_of(session, attempt.job)
-    job, folder = attempt.job, attempt.folder / "run"
+    job, folder, sandbox = attempt.job, attempt.folder / "run", attempt.sandbox
     # The job's figures, not the phase's, so that a setting changed meanwhile does not split the cases.
     limits = submission.phase.settings.resources.limits.model_copy(
         update={"seconds": job.seconds, "memory_mb": job.memory_mb}
     )
-    algorithm, cases = _algorithm(attempt, submission), attempt.cases(str(submission.case_set_id))
-    outcome = run_case(
-        attempt.sandbox, algorithm, cases, job.subject, folder, limits, gpu=attempt.gpu, cancelled=attempt.cancelled
+    on_cluster = sandbox.job(attempt.start_clock) if isinstance(sandbox, Cluster) else None
+    cases = (attempt.inputs if on_cluster else attempt.cases)(str(submission.case_set_id))
+    with _HEAVY_WORK:
+        algorithm = _algorithm(attempt, submission)
+        _stage(attempt, cases, algorithm, folder / "input")
+    case = cases.interface_of(job.subject), cases.entry(job.subject).patient
+    outcome = run_staged(
+        on_cluster or sandbox, algorithm, *case, folder, limits, gpu=attempt.gpu, cancelled=attempt.cancelled
     )
     run = CaseRun(
         submission_id=submission.id,
         case_id=job.subject,
-        hardware=attempt.hardware,
+        hardware=str(on_cluster.processors) if on_cluster and on_cluster.processors else attempt.hardware,
         **outcome.model_dump(exclude={"failure"}),
         **(outcome.failure.model_dump() if outcome.failure else {}),
     )
@@ -85,3 +102,18 @@ def run_one_case(attempt: Attempt) -> CaseRun:
         run.output_key = attempt.key("output.tar")
         attempt.site.files.put_folder(run.output_key, folder / "output")
     return run
+
+
+def _stage(attempt: Attempt, cases: Cases, algorithm: Algorithm, input_folder: Path) -> None:
+    job, ahead = attempt.job, attempt.ahead
+    if not (ahead and ahead.take(job.id, input_folder)):
+        stage_case(cases, job.subject, input_folder, algorithm)
+    if ahead is None:
+        return
+    waiting = select(Job).filter_by(submission_id=job.submission_id, kind=job.kind, state=JobState.QUEUED)
+    with attempt.site.reading() as session:
+        following = session.scalar(waiting.order_by(Job.id).limit(1))
+    # Not where the disk is so short that the running case might be the one to lack room.
+    if following and not attempt.site.disk_problem(attempt.folder, 4 * size_of(input_folder)):
+        ahead.start(following.id, lambda folder: stage_case(cases, following.subject, folder, algorithm))
+        attempt.holds.callback(ahead.wait)

@@ -1,11 +1,11 @@
-"""Runs one job at a time: claims it, does its work, and reports unless the attempt has been superseded."""
+"""Runs a job: claims it, does its work, and reports unless the attempt has been superseded."""
 
 import errno
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,17 +14,19 @@ from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
 from fidopt.sandbox.base import SandboxFault
+from fidopt.sandbox.choice import is_cluster
 from fidopt.sandbox.trees import remove_tree
 from fidopt_server.database.engine import is_outage
 from fidopt_server.database.files import DamagedFile, StoreUnavailable
 from fidopt_server.database.tables import UNFINISHED, Fault, Job, JobState, Worker
 from fidopt_server.queue import attempts
 from fidopt_server.queue.jobs import attempt_prefix, issue_ticket
-from fidopt_server.queue.workers import why_no_worker, why_none_of
+from fidopt_server.queue.workers import Needs, why_no_worker, why_none_of
 from fidopt_server.site import Site, discard_files
 from fidopt_server.work.attempts import Attempt, JobFailed, NoRoom
 from fidopt_server.work.fitness import Fitness
 from fidopt_server.work.kinds import KINDS
+from fidopt_server.work.staging import StagedAhead
 from fidopt_server.work.storage import is_being_imported, plan_new_outputs
 
 T = TypeVar("T")
@@ -58,7 +60,12 @@ class Executor:
     worker: Worker
     fitness: Fitness
     folder: Path
-    current: Attempt | None = None
+    current: dict[Path, Attempt] = field(default_factory=dict)
+    """By their folders. Only a worker on a cluster has more than one."""
+
+    @cached_property
+    def ahead(self) -> StagedAhead:
+        return StagedAhead(self.folder / "ahead")
 
     def run(self, job_id: int, ticket: int) -> None:
         self.fitness.look()
@@ -71,8 +78,9 @@ class Executor:
     def abandon(self) -> None:
         """Once the worker is buried: gives the sandbox a moment to stop what it runs."""
         deadline = time.monotonic() + _SECONDS_TO_ABANDON
-        while (attempt := self.current) and time.monotonic() < deadline:
-            attempt.superseded.set()
+        while self.current and time.monotonic() < deadline:
+            for attempt in list(self.current.values()):
+                attempt.superseded.set()
             time.sleep(0.1)
 
     def _claim(self, job_id: int, ticket: int, session: Session) -> Job | None:
@@ -82,23 +90,30 @@ class Executor:
         job = attempts.lock_job(session, job_id)
         if job is None or job.ticket != ticket or job.state not in UNFINISHED:
             return None
-        me.paused = self.fitness.problem
+        me.paused, me.refuses_images = self.fitness.problem, self.fitness.refuses_images
         fits_another = me.id in (job.too_large_for or ()) and attempts.has_untried_worker(session, job)
-        if fits_another or why_none_of([me], gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers):
-            nobody_can = why_no_worker(session, gpu=job.gpu, memory_mb=job.memory_mb, containers=job.containers)
+        if fits_another or why_none_of([me], Needs.of(job)):
+            nobody_can = why_no_worker(session, Needs.of(job))
             if job.state is JobState.RUNNING:
                 attempts.reopen(session, job)
             issue_ticket(session, job, delay_seconds=0 if me.paused else 10 if nobody_can else 1)
             return None
-        attempts.begin_attempt(session, job, KINDS, me.id)
+        attempts.begin_attempt(session, job, KINDS, me.id, waits=is_cluster(me.runtime) and job.kind == "case")
         return job
 
     def _attempt(self, job: Job) -> None:
         folder = self.folder / f"{job.id}-{job.attempt}"
-        attempt = Attempt(
-            self.site, self.fitness.sandbox, job, folder, self.fitness.cache, self.worker.gpu, self.worker.hardware
+        self.current[folder] = attempt = Attempt(
+            self.site,
+            self.fitness.sandbox,
+            job,
+            folder,
+            self.fitness.cache,
+            self.worker.gpu,
+            self.worker.hardware,
+            start_clock=partial(self.report, job, partial(attempts.start_clock, kinds=KINDS)),
+            ahead=None if is_cluster(self.worker.runtime) else self.ahead,
         )
-        self.current = attempt
         started = time.monotonic()
         try:
             report = self._work(attempt)
@@ -107,7 +122,7 @@ class Executor:
             except Exception as error:
                 self.report(job, self._setback(job, error))
         finally:
-            self.current = None
+            del self.current[folder]
             remove_tree(folder)
         seconds = round(time.monotonic() - started, 3)
         log.info(
@@ -146,6 +161,7 @@ class Executor:
     def _after_our_fault(self, attempt: Attempt, error: Exception) -> Report:
         if _is_out_of_room(error) or self.fitness.why_disk_is_full():
             remove_tree(attempt.folder)
+            self.ahead.drop()
             if not isinstance(error, NoRoom):
                 self.fitness.cache.evict_until(lambda _: False)
             # If the disk is still full without this job's files, the job was not the cause.

@@ -14,8 +14,9 @@ from typing import IO
 from filelock import FileLock
 
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.runs import Limits
 from fidopt.pipeline.files import files_under
-from fidopt.sandbox.base import Sandbox, SandboxFault
+from fidopt.sandbox.base import Cluster, Sandbox, SandboxFault
 from fidopt.sandbox.choice import choose_sandbox
 from fidopt.sandbox.watching import require_room
 from fidopt_server.database.files import StoreUnavailable
@@ -95,6 +96,8 @@ def _stamp_of(folder: Path) -> bytes:
 
 class Fitness:
     sandbox: Sandbox
+    refuses_images: str | None = None
+    _proven: Cluster | None = None
 
     def __init__(self, site: Site, owner: str, folder: Path, gpu: str | None) -> None:
         self.cache = Cache(site.settings.scratch_folder / "cache", self._remove_image)
@@ -148,9 +151,15 @@ class Fitness:
     def _try_services(self) -> str | None:
         try:
             self._site.files.probe()
+            if self._proven:
+                # Another test job could wait for hours, and one preempted case is no reason to doubt the cluster.
+                self._proven.require_taken(Limits(seconds=60, memory_mb=128), self._gpu)
+                return None
             self.sandbox = choose_sandbox(self._owner)
             self.sandbox.remove_orphans()
             self.sandbox.check(self._folder, self._gpu)
+            self.refuses_images = self.sandbox.why_no_images()
+            self._proven = self.sandbox if isinstance(self.sandbox, Cluster) else None
         except (SandboxFault, Refusal, StoreUnavailable, OSError) as fault:
             return str(fault)
         return None

@@ -44,7 +44,7 @@ from fidopt_server.database.tables import (
     State,
     Submission,
 )
-from fidopt_server.queue.workers import why_no_worker
+from fidopt_server.queue.workers import Needs, why_no_worker
 from fidopt_server.wording import moment
 
 DETAILS_WARNING = (
@@ -120,7 +120,7 @@ def _waits_for(session: Session, phase: Phase) -> tuple[str, ...]:
     evaluator = phase.settings.evaluator
     is_own = evaluator.image is not None
     memory_mb = evaluator.resources.limits.memory_mb * is_own
-    reason = why_no_worker(session, gpu=evaluator.resources.gpu, memory_mb=memory_mb, containers=is_own)
+    reason = why_no_worker(session, Needs(evaluator.resources.gpu, memory_mb, containers=is_own))
     return (reason,) if reason else ()
 
 
@@ -158,11 +158,10 @@ def cautions(session: Session, phase: Phase, edition: Edition | None) -> Iterato
     if try_outs and try_outs.state is EditionState.FAILED:
         yield f"There are no cases for try-outs: {try_outs.problem}"
     yield from try_out_cautions(settings)
-    takes_containers = settings.accepts != "predictions" or bool(settings.evaluator.image)
-    memory_mb = settings.resources.limits.memory_mb * (settings.accepts != "predictions")
-    reason = why_no_worker(session, gpu=False, memory_mb=memory_mb, containers=takes_containers)
-    if reason and not settings.resources.gpu:
-        yield reason
+    needs = [Needs(containers=bool(settings.evaluator.image))]
+    if settings.accepts != "predictions" and not settings.resources.gpu:
+        needs.append(Needs(memory_mb=settings.resources.limits.memory_mb, containers=True, algorithm=True))
+    yield from dict.fromkeys(filter(None, (why_no_worker(session, each) for each in needs)))
     yield from _evaluator_failures(session, phase)
 
 

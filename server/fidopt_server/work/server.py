@@ -16,9 +16,10 @@ from fidopt_server.accounts.mail import SEND_MAIL
 from fidopt_server.boards.building import refresh_boards
 from fidopt_server.challenges.datasets import watch_corpus
 from fidopt_server.challenges.imports import IMPORT_TEST_CASES, IMPORT_TRY_OUT_CASES, import_kind
+from fidopt_server.challenges.input_copies import COPY_INPUTS, copy_inputs
 from fidopt_server.database.base import new_id
 from fidopt_server.database.engine import SiteLock
-from fidopt_server.database.tables import CaseImport, EditionState, Mail, PackedCases
+from fidopt_server.database.tables import CaseImport, EditionState, InputCopy, Mail, PackedCases
 from fidopt_server.queue.attempts import LeaseWatch, end_overdue_jobs, forget_ended_workflows, replace_lost_tickets
 from fidopt_server.queue.jobs import SERVER_QUEUE, SERVER_WORKFLOW, enqueue_for_server, executor_config
 from fidopt_server.site import Site, delete_discarded_files
@@ -35,6 +36,7 @@ SERVER_JOBS: dict[str, Callable[[Site, str], float | None]] = {
     IMPORT_TEST_CASES: import_from_corpus,
     IMPORT_TRY_OUT_CASES: import_from_corpus,
     PACK_CASES: pack_cases,
+    COPY_INPUTS: copy_inputs,
     SEND_MAIL: send_due_mail,
 }
 """One job of each kind runs at a time. Running a job twice does no harm. One that returns a number of seconds is not
@@ -92,6 +94,7 @@ def unfinished_server_jobs(session: Session) -> list[tuple[str, str]]:
     imports = session.scalars(select(CaseImport).filter_by(state=EditionState.CHECKING))
     packs = session.scalars(select(PackedCases.case_set_id).filter_by(key=None, failed=False).distinct())
     jobs = [(import_kind(request), request.id) for request in imports] + [(PACK_CASES, each) for each in packs]
+    jobs += [(COPY_INPUTS, each) for each in session.scalars(select(InputCopy.case_set_id).filter_by(key=None))]
     jobs += [(SEND_MAIL, "") for _ in session.scalars(select(Mail.id).limit(1))]
     return [(kind, subject) for kind, subject in jobs if kind in SERVER_JOBS]
 

@@ -19,6 +19,7 @@ from fidopt_server.database.tables import (
     Drawing,
     EditionState,
     Form,
+    InputCopy,
     Job,
     JobState,
     Need,
@@ -85,7 +86,7 @@ def check_stored_files(site: Site) -> None:
 
 
 def replace_damaged_files(site: Site) -> None:
-    """A chore: imports a damaged case set again, and packs a damaged download again."""
+    """A chore: imports a damaged case set again, and has what was made from one made again."""
     with site.reading() as session:
         if not session.scalar(select(exists().where(StoredFile.damage.is_not(None)))):
             return
@@ -96,6 +97,9 @@ def replace_damaged_files(site: Site) -> None:
             discard_files(session, str(packed.key))
             packed.key = packed.size = packed.sha256 = None
             enqueue_for_server(session, PACK_CASES, packed.case_set_id)
+        is_damaged = InputCopy.key.in_(select(StoredFile.key).where(StoredFile.damage.is_not(None)))
+        for key in session.scalars(delete(InputCopy).where(is_damaged).returning(InputCopy.key)).all():
+            discard_files(session, str(key))
 
 
 def _import_again(session: Session, state: EditionState) -> None:

@@ -11,9 +11,11 @@ from contextlib import contextmanager
 
 import psutil
 
-from fidopt.sandbox.choice import choose_sandbox, runs_images
+from fidopt.sandbox.choice import choose_sandbox, is_cluster, runs_images
 
 _SECONDS_TO_STOP = 8
+_ANY_MEMORY_MB = 4096 * 1024
+"""The most that a phase can ask for. Slurm decides what its nodes can give."""
 
 log = logging.getLogger(__name__)
 
@@ -36,19 +38,33 @@ def _keep_alive(command: list[str], environment: dict[str, str], stop: threading
 
 @contextmanager
 def running_workers(
-    *, slots: int = 1, gpus: Sequence[str] = (), memory_gb: float | None = None, quiet: bool = False
+    *,
+    slots: int = 1,
+    gpus: Sequence[str] = (),
+    memory_gb: float | None = None,
+    quiet: bool = False,
+    for_whole_site: bool = True,
 ) -> Iterator[None]:
+    """A cluster's workers never score. With `for_whole_site`, the slots do that here, under Apptainer."""
     # Chosen once, so that losing the engine pauses the workers and changes nothing else.
     runtime = choose_sandbox().runtime
     if not runs_images(runtime):
         print("Docker is not in use: methods run as local processes, and container uploads need Docker.", flush=True)
     share_mb = psutil.virtual_memory().total // 2**20 // max(slots, len(gpus), 1)
-    memory_mb = share_mb if memory_gb is None else round(memory_gb * 1024)
-    command = [sys.executable, "-P", "-m", "fidopt_server.work", f"--memory-mb={memory_mb}", *["--quiet"] * quiet]
-    commands = [command] * slots + [[*command, f"--gpu={gpu}"] for gpu in gpus]
+    workers: list[tuple[str, str | None]] = [(runtime, gpu) for gpu in gpus]
+    if is_cluster(runtime):
+        workers += [(runtime, None), *[("apptainer", None)] * slots * for_whole_site]
+    else:
+        workers = [(runtime, None)] * slots + workers
     stop = threading.Event()
-    environment = os.environ | {"FIDOPT_RUNTIME": runtime}
-    threads = [threading.Thread(target=_keep_alive, args=(each, environment, stop)) for each in commands]
+
+    def keeper(runtime: str, gpu: str | None) -> threading.Thread:
+        usual_mb = _ANY_MEMORY_MB if is_cluster(runtime) else share_mb
+        options = [f"--memory-mb={usual_mb if memory_gb is None else round(memory_gb * 1024)}", *["--quiet"] * quiet]
+        command = [sys.executable, "-P", "-m", "fidopt_server.work", *options, *[f"--gpu={gpu}"] * (gpu is not None)]
+        return threading.Thread(target=_keep_alive, args=(command, os.environ | {"FIDOPT_RUNTIME": runtime}, stop))
+
+    threads = [keeper(*each) for each in workers]
     for thread in threads:
         thread.start()
     try:

@@ -17,15 +17,17 @@ from sqlalchemy.orm import Session
 
 from fidopt.contracts.documents import write_atomically
 from fidopt.contracts.errors import Refusal
-from fidopt.local.results import describe_hardware
+from fidopt.local.results import machine_name
 from fidopt.sandbox.base import SandboxFault
-from fidopt.sandbox.choice import choose_sandbox
+from fidopt.sandbox.choice import choose_sandbox, is_cluster
+from fidopt.sandbox.hardware import describe_processors
+from fidopt.sandbox.slurm.commands import most_jobs
 from fidopt.sandbox.trees import remove_tree
 from fidopt_server.database.base import new_id, now
 from fidopt_server.database.tables import Job, JobState, Worker
-from fidopt_server.queue.attempts import LeaseWatch, bury_worker
-from fidopt_server.queue.jobs import WORKFLOW, executor_config, queue_name
-from fidopt_server.queue.workers import shared_clock
+from fidopt_server.queue.attempts import LeaseWatch, bury_worker, replace_lost_tickets
+from fidopt_server.queue.jobs import WORKFLOW, executor_config
+from fidopt_server.queue.workers import queue_name, shared_clock
 from fidopt_server.site import Site
 from fidopt_server.work.chores import Chore, doing_chores
 from fidopt_server.work.executor import Buried, Executor, persistently
@@ -87,7 +89,7 @@ class _Watch:
     stop: threading.Event
     """Ends this life. The supervisor starts a successor, which recovers its workflow."""
     cleared: set[str] = field(default_factory=set)
-    superseded_since: float | None = None
+    superseded_since: dict[Path, float] = field(default_factory=dict)
 
     def beat(self, site: Site) -> None:
         with site.writing() as session:
@@ -96,25 +98,28 @@ class _Watch:
                 log.warning("This worker was silent for too long and counts as dead")
                 self.stop.set()
             me.seen_at = shared_clock(session)
-            me.paused = self.executor.fitness.problem
+            was_paused, fitness = me.paused, self.executor.fitness
+            me.paused, me.refuses_images = fitness.problem, fitness.refuses_images
+        if was_paused and not me.paused and is_cluster(me.runtime):
+            replace_lost_tickets(site)  # Brings over the cases that were queued for other workers.
 
-    def watch_attempt(self, site: Site) -> None:
-        attempt = self.executor.current
-        if attempt is not None:
-            with site.reading() as session:
-                job = session.get_one(Job, attempt.job.id)
-            if job.attempt != attempt.job.attempt or job.state is not JobState.RUNNING:
-                attempt.superseded.set()
-        if attempt is None or not attempt.cancelled():
-            self.superseded_since = None
-        elif self.superseded_since is None:
-            self.superseded_since = time.monotonic()
-        elif time.monotonic() - self.superseded_since > _STUCK_SECONDS:
+    def watch_attempts(self, site: Site) -> None:
+        if not (current := list(self.executor.current.values())):
+            return
+        mine = select(Job.id, Job.attempt).filter_by(state=JobState.RUNNING, worker_id=self.executor.worker.id)
+        with site.reading() as session:
+            running = set(session.execute(mine).tuples())
+        ended = [attempt for attempt in current if (attempt.job.id, attempt.job.attempt) not in running]
+        for attempt in ended:
+            attempt.superseded.set()
+        moment = time.monotonic()
+        self.superseded_since = {each.folder: self.superseded_since.get(each.folder, moment) for each in ended}
+        if moment - min(self.superseded_since.values(), default=moment) > _STUCK_SECONDS:
             log.warning("An attempt does not stop")
             self.stop.set()
 
     def watch_fitness(self, _site: Site) -> None:
-        if self.executor.current is None:
+        if not self.executor.current:
             self.executor.fitness.look()
 
     def clear_up_after_the_dead(self, site: Site) -> None:
@@ -146,12 +151,16 @@ def _listen(executor: Executor, predecessor: str | None, stop: threading.Event) 
     def run_job(job_id: int, ticket: int) -> None:
         attempt_job(job_id, ticket)
 
-    queue = queue_name(executor.worker.gpu is not None)
+    on_cluster = is_cluster(executor.worker.runtime)
+    queue = queue_name(gpu=executor.worker.gpu is not None, cluster=on_cluster)
+    at_once = most_jobs() if on_cluster else 1
     DBOS(config=executor_config(executor.site.engine.url, executor.worker.id))
     DBOS.listen_queues([queue])
     DBOS.launch()
     # A partition is a party, and DBOS picks among the partitions at random.
-    DBOS.register_queue(queue, worker_concurrency=1, partition_worker_concurrency=1, polling_interval_sec=0.1)
+    DBOS.register_queue(
+        queue, worker_concurrency=at_once, partition_worker_concurrency=at_once, polling_interval_sec=0.1
+    )
     if predecessor:
         DBOS.recover_workflows([predecessor])
 
@@ -161,14 +170,13 @@ def run_worker(site: Site, *, runtime: str, gpu: str | None, memory_mb: int, sto
     if predecessor := slot.predecessor:
         bury_worker(site, KINDS, predecessor)
         _remove_containers(predecessor)
-    hardware = describe_hardware(gpu)
     worker = Worker(
         id=new_id(),
-        name=f"{hardware.machine}-{slot.number}",
+        name=f"{machine_name()}-{slot.number}",
         runtime=runtime,
         gpu=gpu,
         memory_mb=memory_mb,
-        hardware=", ".join(filter(None, [hardware.gpu, hardware.cpu, f"{hardware.cores} cores"])),
+        hardware="A Slurm cluster" if is_cluster(runtime) else str(describe_processors(gpu)),
         paused=STARTING,
     )
     folder = slot.occupy(worker.id)
@@ -178,7 +186,7 @@ def run_worker(site: Site, *, runtime: str, gpu: str | None, memory_mb: int, sto
     _listen(executor, predecessor, stop)
     chores = (
         Chore(watch.beat, every_seconds=min(site.settings.lease_seconds / 6, 1.5)),
-        Chore(watch.watch_attempt, every_seconds=0.5),
+        Chore(watch.watch_attempts, every_seconds=0.5),
         Chore(watch.watch_fitness, every_seconds=5),
         Chore(executor.fitness.evict_unused, every_seconds=3600),
         Chore(watch.clear_up_after_the_dead, every_seconds=1),

@@ -66,6 +66,16 @@ class PackedCases(Table):
     failed: Mapped[bool] = mapped_column(default=False)
 
 
+class InputCopy(Table):
+    """A set's inputs alone. The row is made when a cluster's worker first asks, and the server then copies them."""
+
+    __tablename__ = "input_copies"
+
+    case_set_id: Mapped[str] = mapped_column(ForeignKey("case_sets.id"), primary_key=True)
+    key: Mapped[str | None]
+    problem: Mapped[str] = mapped_column(default="")
+
+
 class Challenge(Table):
     __tablename__ = "challenges"
 

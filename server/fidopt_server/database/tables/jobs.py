@@ -63,6 +63,7 @@ class Job(Table):
     """Why it failed. It may describe hidden cases, so it is for organisers."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
+    """None while a running job waits in a cluster's own queue."""
     finished_at: Mapped[datetime | None]
 
 
@@ -79,6 +80,8 @@ class Worker(Table):
     hardware: Mapped[str]
     paused: Mapped[str | None]
     """Why it takes no job now."""
+    refuses_images: Mapped[str | None]
+    """Why its runtime may not run somebody's image on its machine."""
     started_at: Mapped[datetime] = mapped_column(default=now)
     seen_at: Mapped[datetime]
     died_at: Mapped[datetime | None] = mapped_column(index=True)

@@ -1,5 +1,6 @@
 """The state of the queue, for organisers and for monitoring."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ from fidopt_server.database.tables import (
     Submission,
     Worker,
 )
-from fidopt_server.queue.workers import live_workers, why_none_of
+from fidopt_server.queue.workers import ALGORITHM_KINDS, Needs, live_workers, why_none_of
 from fidopt_server.site import Site
 from fidopt_server.visibility import organised_by
 from fidopt_server.web.access import Admin, AnyOrganiser, TheSite
@@ -37,7 +38,7 @@ router = APIRouter()
 @dataclass(frozen=True)
 class Overview:
     workers: Sequence[Worker]
-    running: dict[str | None, Job]
+    running: dict[str | None, list[Job]]
     """By the worker's id."""
     waiting: int
     obstacles: list[str]
@@ -49,9 +50,12 @@ class Overview:
 
 def overview(session: Session, viewer: Account) -> Overview:
     workers = live_workers(session)
-    needs = (Job.gpu, Job.memory_mb, Job.containers)
+    needs = (Job.gpu, Job.memory_mb, Job.containers, Job.kind)
     waiting = session.execute(select(*needs, func.count()).where(Job.state == JobState.QUEUED).group_by(*needs)).all()
-    reasons = {why_none_of(workers, gpu=gpu, memory_mb=memory, containers=image) for gpu, memory, image, _ in waiting}
+    reasons = {why_none_of(workers, Needs(row[0], row[1], row[2], row.kind in ALGORITHM_KINDS)) for row in waiting}
+    running = defaultdict(list)
+    for job in session.scalars(select(Job).filter_by(state=JobState.RUNNING)):
+        running[job.worker_id].append(job)
     listed = (
         select(Submission)
         .join(Phase)
@@ -63,7 +67,7 @@ def overview(session: Session, viewer: Account) -> Overview:
     failed = listed.where(Submission.state == State.FAILED, Submission.fault != Fault.PARTICIPANT)
     return Overview(
         workers=workers,
-        running={job.worker_id: job for job in session.scalars(select(Job).filter_by(state=JobState.RUNNING))},
+        running=running,
         waiting=sum(row[-1] for row in waiting),
         obstacles=sorted(filter(None, reasons)),
         unfinished=session.scalars(unfinished.order_by(Submission.created_at)).all(),

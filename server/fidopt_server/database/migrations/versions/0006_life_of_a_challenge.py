@@ -1,4 +1,4 @@
-"""Drafts, images, announcements, data-use agreements, the evaluators of try-outs and their logs, and finalists."""
+"""Drafts, images, announcements, agreements, evaluators' logs, try-outs' evaluators, finalists, and clusters."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +10,7 @@ down_revision = "0005"
 def upgrade() -> None:
     _add_drafts_and_pages()
     _add_evaluator_runs_and_finalists()
+    _add_clusters()
     _confirm_open_downloads()
 
 
@@ -108,6 +109,18 @@ def _add_evaluator_runs_and_finalists() -> None:
     )
     op.create_index("ix_finalists_upload_id", "finalists", ["upload_id"])
     op.create_index("ix_finalists_model_upload_id", "finalists", ["model_upload_id"])
+
+
+def _add_clusters() -> None:
+    op.add_column("workers", sa.Column("refuses_images", sa.Text(), nullable=True))
+    op.create_table(
+        "input_copies",
+        sa.Column("case_set_id", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("problem", sa.Text(), nullable=False),
+        _refers("input_copies", "case_set_id", "case_sets"),
+        sa.PrimaryKeyConstraint("case_set_id", name="pk_input_copies"),
+    )
 
 
 def _confirm_open_downloads() -> None:

@@ -1,4 +1,4 @@
-"""What a program meets alike as a local process and in a container."""
+"""What a program meets alike as a local process, under Docker and under Apptainer."""
 
 import contextlib
 import json
@@ -63,6 +63,8 @@ def test_a_missing_folder_is_our_fault_and_is_not_created(bench, tmp_path):
     [
         ("sys.exit('first\\nno \\x1b[31mweights\\n\\n')", 1, "It exited with code 1: no  [31mweights"),
         ("os.kill(os.getpid(), 9)", 137, "It exited with code 137 (Killed)."),
+        ("os.abort()", 134, "It exited with code 134 (Aborted)."),
+        ("sys.exit(255)", 255, "It exited with code 255."),
     ],
 )
 def test_a_crash_gives_its_code_and_last_line_and_137_alone_is_no_lack_of_memory(bench, script, code, detail):
@@ -121,6 +123,13 @@ def test_a_hanging_program_times_out(bench):
     ran = bench.run("os.close(1); os.close(2); time.sleep(100)", seconds=0.5)
     assert ran.cause is Cause.TIMED_OUT
     assert 0.3 < ran.outcome.seconds < 20
+
+
+def test_a_program_that_is_killed_leaves_its_last_lines(bench):
+    script = "print('loading'); (OUTPUT / 'started').touch(); time.sleep(100)"
+    # Our own images set the variable, so this takes the base image, which does not.
+    ran = bench.run(script, cancelled=lambda: any(bench.root.glob("*/output/started")))
+    assert (ran.cause, (ran.folder / "stdout.log").read_text()) == (Cause.CANCELLED, "loading\n")
 
 
 def test_cancelling_stops_the_whole_tree_within_five_seconds(bench):
@@ -254,8 +263,9 @@ def owner_at_work(bench, owner):
             process.kill()
 
 
-def test_local_programs_end_by_themselves_when_fidopt_is_killed(processes):
-    with owner_at_work(processes, "") as (_, marker):
+@pytest.mark.parametrize("bench", ["processes", "apptainer"], indirect=True)
+def test_without_an_engine_programs_end_by_themselves_when_fidopt_is_killed(bench):
+    with owner_at_work(bench, "") as (_, marker):
         assert living(marker)
     wait_for(lambda: not living(marker), "the program to end", 20)
 

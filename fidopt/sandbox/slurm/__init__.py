@@ -1,0 +1,1 @@
+"""Runs each case as a job of a Slurm cluster, in Apptainer."""
