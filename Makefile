@@ -5,7 +5,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-
 # Two files at a time, in their order, so that the long ones do not start last.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-quick test-full test-current-docker test-lowest lint bench base-images test-tools lock
+.PHONY: demo test test-quick test-full test-gpu test-current-docker test-lowest lint bench base-images test-tools lock
 
 ## Builds the demo corpus, runs the baselines and serves their leaderboards. ARGS go to `fidopt demo`.
 demo: .venv/product
@@ -22,6 +22,10 @@ test-quick: .venv/tools
 test-full: lint test-tools
 	$(PYTEST) $(ARGS)
 	$(MAKE) test-current-docker test-lowest ARGS=
+
+## On a machine with an NVIDIA GPU: what no other test can check, for each runtime that is installed. It installs PyTorch.
+test-gpu: .venv/tools
+	$(BIN)/pytest -rs tests/gpu/on_a_gpu.py $(ARGS)
 
 ## The container tests on a second engine: Debian unstable's Docker, with the containerd image store. Needs root.
 test-current-docker: .venv/tools

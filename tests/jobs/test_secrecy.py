@@ -24,10 +24,13 @@ CASES = [f"{MARKER}_{number}" for number in range(3)]
 DESCRIPTION_AT = 148
 
 
-def plant_marker(server):
+def plant_marker(server, *, in_headers=True):
+    """In the cases' names and the truth, and with `in_headers` in the inputs too."""
     folder = write_dataset(server.folder / "datasets" / "pairs", "registration", cases=3, spdx="LicenseRef-private")
     for number, name in enumerate(CASES):
         for image in (folder / f"case_{number:02}").rename(folder / name).glob("*.nii.gz"):
+            if not in_headers and image.name in ("fixed.nii.gz", "moving.nii.gz"):
+                continue
             content = bytearray(gzip.decompress(image.read_bytes()))
             content[DESCRIPTION_AT : DESCRIPTION_AT + len(MARKER)] = MARKER.encode()
             image.write_bytes(gzip.compress(content))
