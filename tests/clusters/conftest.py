@@ -20,8 +20,13 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def without_docker(cache):
-    return {"PATH": path_with_apptainer(), "FIDOPT_CACHE": str(cache), "DOCKER_HOST": f"unix://{cache}/no-engine"}
+def without_docker(cache, tmp_path):
+    return {
+        "FIDOPT_SCRATCH": str(tmp_path / "scratch"),
+        "PATH": path_with_apptainer(),
+        "FIDOPT_CACHE": str(cache),
+        "DOCKER_HOST": f"unix://{cache}/no-engine",
+    }
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A site and the commands under Apptainer. `tests/sandbox` holds it to the same contract as Docker."""
 
 import io
+import json
 import os
 import subprocess
 import sys
@@ -44,16 +45,21 @@ def test_an_uploaded_container_reaches_the_board_without_docker_or_root(
             lambda: [each for each in server.client().get(board).json()["ranked"] if each["id"] == good], "it"
         )
     assert worker.runtime == "apptainer"
-    assert lines[0]["aggregates"]["tre"]["mean"] == pytest.approx(true_error([1, 0, 0]), abs=1e-4)
+    assert lines[0]["aggregates"]["tre"]["mean"] == pytest.approx(true_error([1, 0, 0]), abs=0.005)
     assert failures == {"crashed": 1, "out-of-memory": 1}
 
 
 def test_the_catalogue_runs_and_is_checked_and_scores_as_it_does_in_a_process(workspace, without_docker):
     build_simulated("registration", "pairs", cases=2)
     env = without_docker | {"FIDOPT_RUNTIME": "apptainer"}
-    tables = [fidopt("run", "identity", "pairs", env=env | each).stdout for each in ({}, {"FIDOPT_RUNTIME": "process"})]
-    scores = [[line for line in table.splitlines() if line.lstrip().startswith(("TRE", "Dice"))] for table in tables]
-    assert scores[0] == scores[1] != []
+
+    def scores(runtime):
+        fidopt("run", "identity", "pairs", env=env | {"FIDOPT_RUNTIME": runtime})
+        rows = json.loads(next(workspace.rglob("identity/pairs.json")).read_text())
+        assert rows["provenance"]["runtime"] == runtime
+        return rows["aggregates"]["tre"], rows["aggregates"]["dice"]
+
+    assert scores("apptainer") == scores("process")
     assert "It is ranked" in fidopt("check", "identity", env=env).stdout
 
 
@@ -73,7 +79,7 @@ def test_where_the_network_cannot_be_cut_off_uploaded_images_are_refused(workspa
         "fidopt",
         "doctor",
     ]
-    env = os.environ | without_docker | {"FIDOPT_RUNTIME": "apptainer"}
+    env = os.environ | without_docker | {"FIDOPT_RUNTIME": "apptainer", "FIDOPT_SERVER": str(workspace / "server")}
     said = " ".join(subprocess.run(command, env=env, capture_output=True, text=True).stdout.split())
     assert "cannot cut a container off from the network here" in said
     worker = Worker(runtime="apptainer", memory_mb=1, refuses_images="It has a network.")

@@ -161,7 +161,9 @@ print(json.dumps(sorted(ThreadPoolExecutor().map(run, "ab"))))
 
 def test_a_run_spreads_its_cases_and_resumes_after_an_interruption(workspace, slurm, login_node, cache):
     build_simulated("registration", "pairs", cases=3)
-    command, env = [sys.executable, "-m", "fidopt", "run", "identity", "pairs"], os.environ | login_node
+    # A shell that starts the tests in the background has them ignore the signal.
+    command = ["env", "--default-signal=INT", sys.executable, "-m", "fidopt", "run", "identity", "pairs"]
+    env = os.environ | login_node
     with subprocess.Popen(command, env=env | {"FIDOPT_SLURM_JOBS": "1"}, stderr=subprocess.PIPE, text=True) as run:
         assert any("[1/3]" in line for line in run.stderr)
         slurm.set_partition("DOWN")
@@ -184,5 +186,7 @@ def test_a_run_spreads_its_cases_and_resumes_after_an_interruption(workspace, sl
 )
 def test_options_that_cannot_work_are_named(workspace, login_node, options, cause):
     assert cause in " ".join(
-        fidopt("doctor", env=login_node | {"FIDOPT_SLURM_OPTIONS": options}, check=False).stdout.split()
+        fidopt(
+            "doctor", env=login_node | {"FIDOPT_SLURM_OPTIONS": options, "FIDOPT_SERVER": workspace}, check=False
+        ).stdout.split()
     )

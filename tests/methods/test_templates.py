@@ -79,6 +79,11 @@ def test_the_torch_templates_pass(workspace, monkeypatch, task):
     (folder / "run.sh").write_text(f'exec \'{environment}/bin/python\' "$(dirname "$0")/main.py"\n')
     verdict = check_method(find_method("mine"), CheckOptions())
     assert verdict.passed, verdict.lines
+    given_one = os.environ | {"FIDOPT_GPU": "1", "CUDA_VISIBLE_DEVICES": ""}
+    loading = [environment / "bin/python", "-c", "import network; network.load()"]
+    subprocess.run([loading[0], "network.py"], cwd=folder, check=True)
+    unusable = subprocess.run(loading, cwd=folder, env=given_one, capture_output=True, text=True)
+    assert unusable.returncode and re.search("CUDA|NVIDIA", unusable.stderr.splitlines()[-1])
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ def test_deleting_a_draft_leaves_only_what_another_challenge_uses(either_host, s
     def holdings():
         while delete_discarded_files(host.site):
             pass
-        kept = {"audit_events", "jobs", "uploads", "needs", "chunks", "stored_files"}
+        kept = {"audit_events", "jobs", "uploads", "upload_needs", "chunks", "stored_files"}
         with host.site.reading() as session:
             tables = {name: table for name, table in Table.metadata.tables.items() if name not in kept}
             rows = {name: session.scalar(select(func.count()).select_from(table)) for name, table in tables.items()}

@@ -20,7 +20,7 @@ def on(subset):
 
 
 def dice(value):
-    return metrics_of(dice=[value] * 3)
+    return metrics_of(dice=[value] * 3, hd95=[1] * 3, nsd=[value] * 3)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,21 @@ def test_the_licence_rule_is_the_challenge_s_own_and_reaches_earlier_entries(hos
     ]:
         host.apply(challenge_of(licences=rule))
         assert host.ranks().keys() == ranked
+
+
+def test_a_rejected_entry_leaves_the_board_with_its_reason_until_it_is_reinstated(host):
+    host.build()
+    host.apply(challenge_of())
+    ada = host.account("ada")
+    entry = f"/api/v1/submissions/{host.enter('ada', 'entry', dice(0.5))}"
+    assert ada.post(f"{entry}/reject", json={"reason": "Mine"}).status_code == 403
+    host.admin.post(f"{entry}/reject", json={"reason": "It was trained on the test set."}).raise_for_status()
+    host.settle()
+    assert host.board()["ranked"] == host.board()["unranked"] == []
+    assert ada.get(entry).json()["message"] == "The organisers rejected it: It was trained on the test set."
+    host.admin.post(f"{entry}/reinstate").raise_for_status()
+    host.settle()
+    assert host.ranks() == {"entry": 1}
 
 
 def test_finalists_outlast_retention_run_once_on_a_phase_and_download_only_under_the_terms(host):

@@ -195,7 +195,7 @@ def test_a_challenge_goes_from_its_draft_to_its_archive(site, inbox, page, image
     tried = submit("triple", ALGORITHM, "--try-out")
     page.goto(f"{site.url}/submissions/{tried['id']}")
     look("try-out")
-    assert tried["scores"] == {"error": 1}
+    assert tried["aggregates"]["error"]["mean"] == 1
     assert "my own log" in participant.get(f"/api/v1/submissions/{tried['id']}/log?case=sample").text
     assert "Only the challenge's organisers" in refused("submission", "log", tried["id"], env=team)
 

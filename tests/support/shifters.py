@@ -130,16 +130,14 @@ def submit_method(server, account, target, *, device="cpu", **plan):
     return submission.id
 
 
-def host_phases(server, phases, *, cases=3, development=0):
+def host_phases(server, phases, **dataset):
     """Opens the challenge `trial`, whose phases share one simulated dataset and differ in the settings given."""
     shared = {"cases": {"dataset": "pairs"}, "submission": {"limit": 10_000, "attempts": 10_000}}
     listed = [
         {"slug": slug, "title": slug, **shared, "resources": {"memory_gb": 0.25}} | own for slug, own in phases.items()
     ]
     with server.environment():
-        build_simulated(
-            "registration", "pairs", cases=cases, development=development, root=server.folder, spdx="LicenseRef-private"
-        )
+        build_simulated("registration", "pairs", root=server.folder, spdx="LicenseRef-private", **dataset)
         return open_challenge(server.site, {"slug": "trial", "title": "Trial", "phases": listed})
 
 

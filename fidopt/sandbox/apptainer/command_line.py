@@ -59,7 +59,7 @@ def command_line(container: Container, run: Run, root: Path, private: Path, *, n
         user = ["--userns"]  # A setuid installation lets only root use a folder as an overlay.
         readable["/sys/fs/cgroup"] = private / "empty"  # systemd lets a user write to their own cgroups.
     return (
-        *(find_apptainer(), "--silent", "exec", "--containall", "--no-eval", "--no-umask", *user),
+        *(find_apptainer(), "--silent", "--nocolor", "exec", "--containall", "--no-eval", "--no-umask", *user),
         *(() if network else ("--net", "--network", "none")),
         "--no-nv" if run.gpu is None else "--nv",
         *("--no-mount", "bind-paths,cwd,home,hostfs,tmp", "--overlay", "layer", "--hostname", "case"),

@@ -157,6 +157,7 @@ def _entries(edition: Edition, digest: str) -> Select[*tuple[Any, ...]]:
         .outerjoin(Team, Team.id == Submission.team_id)
         .outerjoin(Account, Account.id == Submission.account_id)
         .where(Submission.phase_id == edition.phase_id, Submission.published, Result.id.is_not(None) | was_scored)
+        .where(Submission.state != State.REJECTED)
     )
 
 

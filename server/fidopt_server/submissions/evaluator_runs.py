@@ -54,7 +54,7 @@ def _outcome(run: EvaluatorRun | None) -> str:
 
 
 def read_run(site: Site, submission_id: str, viewer: Account, number: int | None, what: str) -> Reading:
-    """The latest without a number. The audit log says that `what` was read, before anything is handed out."""
+    """Without a number, the latest under the newest edition. The audit log records it before anything is handed out."""
     with site.reading() as session:
         submission = find_organised(session, submission_id, viewer, f"read the evaluator's {what}")
         runs, challenge_id = _runs(session, submission), submission.phase.challenge_id
@@ -62,7 +62,7 @@ def read_run(site: Site, submission_id: str, viewer: Account, number: int | None
             raise NotFound("No evaluator has run on this submission. Its page says why.")
         if number is not None and not 1 <= number <= len(runs):
             raise NotFound(f"The evaluator's runs on this submission are numbered 1 to {len(runs)}.")
-        view, run = runs[(number or len(runs)) - 1]
+        view, run = runs[number - 1] if number else max(runs, key=lambda each: (each[0].edition or 0, each[0].number))
         if run and run.problem:
             metrics = run.unread_metrics
         else:
