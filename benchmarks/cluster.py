@@ -1,6 +1,6 @@
 """What a worker on a login node adds to bare `sbatch` jobs, and the memory that 64 cases in flight take.
 
-`python -m benchmarks.cluster`, after `make test-tools`. It starts a Slurm of one node, and builds one image with Docker.
+`python -m benchmarks.cluster`, after `make test-tools`. It starts a Slurm of one node, and builds an image.
 """
 
 import os

@@ -60,7 +60,7 @@ def test_the_catalogue_runs_and_is_checked_and_scores_as_it_does_in_a_process(wo
         return rows["aggregates"]["tre"], rows["aggregates"]["dice"]
 
     assert scores("apptainer") == scores("process")
-    assert "It is ranked" in fidopt("check", "identity", env=env).stdout
+    assert "It is ranked" in fidopt("check", "demons", env=env).stdout
 
 
 def test_where_the_network_cannot_be_cut_off_uploaded_images_are_refused(workspace, without_docker):

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
+from fidopt.contracts.text import printable
 from fidopt.sandbox import invoker, trees, watching
 from fidopt.sandbox.apptainer.command_line import Container, command_line, variables_script
 from fidopt.sandbox.apptainer.gauges import CHILDREN, ContainerTree
@@ -23,7 +24,8 @@ from fidopt.sandbox.watching import Gauge, gpu_gauge
 
 __all__ = ["Container", "network_problem", "run_container"]
 
-_APPTAINER_ERROR = re.compile(r"(?:FATAL|ERROR) ?: +(.*)")
+# Its last line. Its starter colours an error whatever the options say.
+_APPTAINER_ERROR = re.compile(r"^(?:\x1b\[\d+m)*(?:FATAL|ERROR) *: +(.{1,1000})\s*(?:\x1b\[0m\s*)?\Z", re.MULTILINE)
 _PROBE_LIMITS = Limits(seconds=120)
 # A server may answer and exit at once, before the caller has read the answer.
 _GRACE_SECONDS = 3
@@ -145,8 +147,9 @@ def _breach(tree: ContainerTree, written: Gauge, limits: Limits, private: Path) 
 
 
 def _crash(exit_code: int, signalled: bool, folder: Path) -> Failure:
-    if exit_code in (1, 126, 127, 255) and (error := _APPTAINER_ERROR.match(last_line(folder / "stderr.log"))):
-        raise _NotStarted(error[1])
+    ending = (folder / "stderr.log").read_bytes()[-2048:].decode(errors="replace")
+    if exit_code in (1, 126, 127, 255) and (error := _APPTAINER_ERROR.search(ending)):
+        raise _NotStarted(printable(error[1]))
     if signalled:  # Apptainer reports the program's death by a signal as an exit code.
         raise SandboxFault("A container was stopped from outside.")
     return watching.crash(exit_code, folder)
