@@ -208,7 +208,7 @@ def test_a_challenge_goes_from_its_draft_to_its_archive(site, inbox, page, image
     wait_for(lambda: ranked("test") == {"triple": 3, "rehearsal": 6}, "the board")
     fidopt("submission", "reject", rehearsal["id"], "--reason", "It was a rehearsal.", env=host)
     wait_for(lambda: ranked("test") == {"triple": 3}, "the board without the rehearsal")
-    inbox.wait("ada@example.org", "triple")
+    inbox.wait("ada@example.org", "Your submission to volumes/test has ended")
 
     # The final, on the finalist's container.
     sign_in("host", "/announcements/volumes")
