@@ -19,15 +19,18 @@ from fidopt.contracts.locations import cache_folder
 
 HERE = Path(__file__).resolve().parent
 WORK = cache_folder() / "scoring-benchmark"
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"], "1")
+LIBRARIES = ("OMP_NUM", "OPENBLAS_NUM", "RAYON_NUM", "ITK_GLOBAL_DEFAULT_NUMBER_OF", "FIDOPT")
+ONE_THREAD = {f"{library}_THREADS": "1" for library in LIBRARIES}
 TIMES_FASTER = {
-    "labels": {"surface_distance": 30},
+    "labels": {"surface_distance": 50},
+    "organ": {"mikan": 12},
     "whole_body": {"surface_distance": 30, "monai": 10},
     "poor": {"surface_distance": 30},
     "lesions": {"panoptica": 3},
     "lesion_specks": {},
-    "registration": {"learn2reg": 10},
+    "registration": {"learn2reg": 15},
     "synthesis": {"scikit_image": 6},
+    "synthesis_on_server": {},
     "detection": {"picai_eval": 50},
     "detection_specks": {},
     "huge": {},
@@ -35,11 +38,14 @@ TIMES_FASTER = {
 ORDINARY = {"detection_specks": ("detection", "fidopt"), "lesion_specks": ("lesions", "lesion_scores")}
 """For a prediction with 100,000 specks, the same one without them, and the work whose time the specks may triple."""
 MOST_MEGABYTES = {"whole_body": 700, "huge": 2000}
+ON_TWO_CORES = {"whole_body": 1.7}
+"""How many times as fast one case must be by the clock."""
 COMMANDS = ("one_case", "twenty_cases")
 SECONDS_EACH = 25
 OWN_ENVIRONMENTS = {
     "monai": ["-r", str(HERE / "scoring-requirements.txt")],
     "panoptica": ["panoptica==2.1.7", "simpleitk"],
+    "mikan": ["mikan-rs", "simpleitk"],
 }
 
 
@@ -64,9 +70,10 @@ def python_of(scorer: str) -> Path:
     return folder / "bin" / "python"
 
 
-def measure(scorer: str, folder: Path, seconds: int = SECONDS_EACH) -> dict[str, Any]:
+def measure(scorer: str, folder: Path, seconds: int = SECONDS_EACH, threads: int = 1) -> dict[str, Any]:
     command = [python_of(scorer), HERE / "scoring_runs.py", scorer, folder, str(seconds)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+    env = os.environ | {"FIDOPT_THREADS": str(threads)}
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, env=env, check=True).stdout.splitlines()[-1])
 
 
 def measure_peer(scorer: str, folder: Path) -> dict[str, Any]:
@@ -83,7 +90,7 @@ def report(figure: str, target: str, met: bool) -> bool:
 
 
 def compare(name: str, folder: Path, data: Path) -> list[bool]:
-    ours = measure("fidopt", folder)
+    ours = measure("arrays" if name == "organ" else "fidopt", folder)
     reading = "" if name == "huge" else f", {measure('reading', folder, 2)['seconds']:.3f} s merely to read the files"
     print(f"{name}: {ours['seconds']:.3f} s{reading}, {ours['peak_mb']:.0f} MB", flush=True)
     met = []
@@ -91,13 +98,19 @@ def compare(name: str, folder: Path, data: Path) -> list[bool]:
         peer = measure_peer(scorer, folder)
         ratio = peer["seconds"] / ours["seconds"]
         gap = max(abs(value - peer["scores"][key]) for key, value in ours["scores"].items() if key in peer["scores"])
-        figure = f"{scorer}: {peer['seconds']:.1f} s, so {ratio:.0f}×; the scores differ by {gap:.0e}"
+        figure = f"{scorer}: {peer['seconds']:.1f} s, so {ratio:.3g}×; the scores differ by {gap:.0e}"
         met.append(report(figure, f"at least {wanted}×", ratio >= wanted and gap < 1e-4))
     if name in ORDINARY:
         ordinary, work = ORDINARY[name]
         seconds, usual = (measure(work, each, 5)["seconds"] for each in (folder, prepare(ordinary, data)))
         figure = f"{work}: {seconds:.3f} s, so {seconds / usual:.1f}× the time of {ordinary}"
         met.append(report(figure, "at most 3×", seconds <= 3 * usual))
+    if gain := ON_TWO_CORES.get(name):
+        two = measure("fidopt", folder, threads=2)
+        figure = f"on two cores: {two['wall']:.3f} s, so {ours['wall'] / two['wall']:.2f}× as fast"
+        met.append(
+            report(figure, f"at least {gain}×", ours["wall"] >= gain * two["wall"] and two["scores"] == ours["scores"])
+        )
     if limit := MOST_MEGABYTES.get(name):
         met.append(report(f"{ours['peak_mb']:.0f} MB", f"under {limit} MB", ours["peak_mb"] < limit))
     return met
@@ -115,7 +128,7 @@ def time_command(name: str, folder: Path, data: Path) -> list[bool]:
     if name == "one_case":
         return [report(f"{wall:.2f} s", "under 3 s", wall < 3)]
     peer = 20 * measure_peer("surface_distance", prepare("labels", data))["seconds"]
-    return [report(f"surface_distance: {peer:.0f} s, so {peer / seconds:.0f}×", "at least 20×", peer / seconds >= 20)]
+    return [report(f"surface_distance: {peer:.0f} s, so {peer / seconds:.0f}×", "at least 30×", peer / seconds >= 30)]
 
 
 def main() -> None:

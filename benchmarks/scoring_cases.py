@@ -19,6 +19,7 @@ from fidopt.imaging.itk import from_itk, to_itk
 from fidopt.imaging.nifti import read_nifti, write_nifti
 from fidopt.imaging.ome_zarr import write_store
 from fidopt.imaging.resampling import stretched
+from fidopt.imaging.stored_form import undo_deflating
 from fidopt.tasks import task_of
 
 BRAIN_SIZE = (160, 192, 224)
@@ -91,6 +92,13 @@ def whole_body(data: Path, folder: Path) -> None:
     field = sitk.Cast(to_itk(smooth_field(source.grid, (32, 32, 32), 2)), sitk.sitkVectorFloat64)
     prediction = sitk.Resample(to_itk(truth), sitk.DisplacementFieldTransform(field), sitk.sitkNearestNeighbor)
     lay_out(folder, Task.SEGMENTATION, {"labels": truth}, from_itk(prediction))
+
+
+def organ(data: Path, folder: Path) -> None:
+    """The liver of the full model and of the fast one."""
+    maps = [read_nifti(data / name) for name in ("example_seg.nii.gz", "example_seg_fast.nii.gz")]
+    truth, prediction = (enlarged(Volume((each.read() == 5).astype("u1"), each.grid), (512, 512, 120)) for each in maps)
+    lay_out(folder, Task.SEGMENTATION, {"labels": truth}, prediction)
 
 
 def poor(data: Path, folder: Path) -> None:
@@ -199,11 +207,20 @@ def command(count: int, size: tuple[int, ...]) -> Callable[[Path, Path], None]:
     return make
 
 
+def synthesis_on_server(data: Path, folder: Path) -> None:
+    """The same files, in the form in which a server keeps them."""
+    synthesis(data, folder)
+    for name in ("target", "SYN"):
+        undo_deflating(next(folder.rglob(f"{name}.nii.gz")))
+
+
 MAKERS = {
     maker.__name__: maker
     for maker in (
         labels,
         whole_body,
+        organ,
+        synthesis_on_server,
         poor,
         lesions,
         lesion_specks,

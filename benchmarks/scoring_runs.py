@@ -32,6 +32,15 @@ def fidopt(folder: Path) -> Work:
     return work
 
 
+def arrays(folder: Path) -> Work:
+    """Our function for arrays, without the reading."""
+    from fidopt.imaging.nifti import read_nifti
+    from fidopt_evaluation.metrics import label_overlap
+
+    truth, prediction = (read_nifti(next(folder.rglob(f"{name}.nii.gz"))) for name in ("labels", "SEG"))
+    return lambda: vars(label_overlap(truth.read(), prediction.read(), spacing=truth.grid.spacing[::-1])[1])
+
+
 def lesion_scores(folder: Path) -> Work:
     """Only the lesion-wise scores, by every rule."""
     from fidopt.contracts.lesions import PRESETS, preset
@@ -112,6 +121,19 @@ def monai(folder: Path) -> Work:
     return work
 
 
+def mikan(folder: Path) -> Work:
+    """Without the reading. Its surfaces are other ones, so only its Dice is comparable."""
+    import mikan as peer
+
+    (truth, image), (prediction, _) = map(_reader(folder), ("labels", "SEG"))
+
+    def work() -> dict[str, float]:
+        found = peer.ArrayEvaluator(truth, prediction, image.GetSpacing()).labels(1).metrics(["dice", "hd95", "assd"])
+        return dict(zip(("dice", "mikan_hd95", "mikan_assd"), found, strict=True))
+
+    return work
+
+
 def panoptica(folder: Path) -> Work:
     import panoptica as peer
 
@@ -183,14 +205,15 @@ def picai_eval(folder: Path) -> Work:
 def main(scorer: str, folder: str, duration: str) -> None:
     """Repeats the work for so long and takes the least time, since a busy host only ever adds to it."""
     warnings.simplefilter("ignore")
-    work, seconds = globals()[scorer](Path(folder)), []
+    work, seconds, wall = globals()[scorer](Path(folder)), [], []
     while sum(seconds) < float(duration):
-        start = time.process_time()
+        start, began = time.process_time(), time.perf_counter()
         scores = work()
+        wall.append(time.perf_counter() - began)
         seconds.append(time.process_time() - start)
     # getrusage would count the memory of the process that started this one.
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
-    print(json.dumps({"seconds": min(seconds), "peak_mb": peak, "scores": scores}))
+    print(json.dumps({"seconds": min(seconds), "wall": min(wall), "peak_mb": peak, "scores": scores}))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """Pairs the evaluation's cases with the jobs of `predictions.json`, and works through them in parallel."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +11,7 @@ from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation
 from fidopt.contracts.runs import Cause, Failure
 from fidopt.contracts.versions import SCORER_VERSION, is_later_scorer
 from fidopt.imaging.nifti import naming
+from fidopt_evaluation.measures.threads import count_cores, sharing_cores
 from fidopt_evaluation.predictions import BadOutput
 from fidopt_evaluation.tasks import Scorer, Wanted, scorer_of
 from fidopt_evaluation.truth import Truth
@@ -74,9 +73,8 @@ def _read_jobs(inputs: Path) -> dict[str, Path]:
 
 def count_workers(voxels: int, large: bool) -> int:
     """As many cases at once as there are cores, and as fit in memory together."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     each = _BYTES_PER_LARGE_CASE if large else (voxels * _BYTES_PER_VOXEL) + (200 << 20)
-    return max(1, min(int(os.environ.get("FIDOPT_THREADS") or cores), _SHARED_BYTES // each))
+    return max(1, min(count_cores(), _SHARED_BYTES // each))
 
 
 def for_each_case(work: Callable[[Case], Result], cases: Sequence[Case]) -> dict[str, Result]:
@@ -86,7 +84,8 @@ def for_each_case(work: Callable[[Case], Result], cases: Sequence[Case]) -> dict
         return case.truth.expected.grid.count
 
     voxels = max((_blaming_truth(count_voxels, case) for case in cases), default=0)
-    with ThreadPoolExecutor(count_workers(voxels, any(case.truth.evaluation.large for case in cases))) as pool:
+    workers = count_workers(voxels, any(case.truth.evaluation.large for case in cases))
+    with sharing_cores(max(1, min(workers, len(cases)))) as pool:
         results = pool.map(lambda case: _blaming_truth(work, case), cases)
         return dict(zip((case.truth.case.id for case in cases), results, strict=True))
 

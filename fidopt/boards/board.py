@@ -8,10 +8,10 @@ import numpy as np
 
 from fidopt.boards import wording
 from fidopt.boards.bootstrap import SAMPLES, central_interval, sample_patients
-from fidopt.boards.measuring import Losses, Measurements, losses_of, measure, usual_patients
+from fidopt.boards.measuring import Losses, Measurements, losses_of, measure, overall_losses, usual_patients
 from fidopt.boards.paired_tests import LEADERS, PairedTests, compare_leaders, conclude, possible_ranks
 from fidopt.boards.ranking import MOST_TESTED_THEN_RANKED, places, rank_scores, sampled_ranks
-from fidopt.boards.visibility import line_of, rounded
+from fidopt.boards.visibility import lines_of, rounded
 from fidopt.contracts.boards import Board, Display, Entry, Heading, Line, Record
 from fidopt.contracts.scoring import PER_CASE_SCHEMES, Column, Scheme, Scoring
 
@@ -111,11 +111,7 @@ def analyse(
     ranked, unranked = [], []
     for contender in select(contenders, scoring, display, patients):
         if reason := contender.entry.unranked_reason or why_unrankable(contender.measured, scoring, patients):
-            unranked.append(
-                line_of(contender.entry, contender.measured, scoring).model_copy(
-                    update={"reason": wording.sentence(reason)}
-                )
-            )
+            unranked.append((contender.entry, contender.measured, {"reason": wording.sentence(reason)}))
         else:
             ranked.append(contender)
     scheme = usable_scheme(scoring.method, len(ranked))
@@ -126,7 +122,7 @@ def analyse(
         cases=next((each.measured.cases for each in ranked if each.measured.patients == patients), None),
         patients=len(patients) or None,
         columns=_headings(scoring),
-        unranked=tuple(unranked),
+        unranked=lines_of(unranked, scoring),
         records=_records(contenders, scoring, patients),
     )
     unordered = Analysis(board, scoring.model_copy(update={"method": scheme}), ranked, patients)
@@ -174,13 +170,10 @@ def _rank(unordered: Analysis, test_all: bool) -> Analysis:
 
 def _ranked_lines(ranked: Sequence[Contender], scoring: Scoring, standings: Sequence[dict]) -> tuple[Line, ...]:
     measured = [contender.measured for contender in ranked]
-    by_column = {column.key: places(losses_of(measured, column, []).overall).tolist() for column in scoring.columns}
-    lines = []
-    for index, (contender, standing) in enumerate(zip(ranked, standings, strict=True)):
-        ranks = {key: by_column[key][index] for key in contender.measured.values}
-        line = line_of(contender.entry, contender.measured, scoring)
-        lines.append(line.model_copy(update=standing | {"ranks": ranks}))
-    return tuple(lines)
+    by_column = {column.key: places(overall_losses(measured, column)).tolist() for column in scoring.columns}
+    ranks = ({key: by_column[key][index] for key in each.values} for index, each in enumerate(measured))
+    complete = (standing | {"ranks": own} for standing, own in zip(standings, ranks, strict=True))
+    return lines_of(zip((contender.entry for contender in ranked), measured, complete, strict=True), scoring)
 
 
 def _range_notes(sampled: np.ndarray | None, complete: np.ndarray, *, tested: bool, columns: int) -> list[str]:
@@ -232,10 +225,12 @@ def _records(contenders: Sequence[Contender], scoring: Scoring, patients: list[s
     """Compares rounded values, so that the history reveals no more than the board does."""
     sign = 1 if scoring.score.order == "asc" else -1
     records: list[Record] = []
+    key, decimals = scoring.score.key, scoring.decimals_of(scoring.score)
     for contender in sorted(contenders, key=lambda contender: contender.age):
-        entry = contender.entry
-        if entry.time and not entry.unranked_reason and not why_unrankable(contender.measured, scoring, patients):
-            value = rounded(contender.measured.values[scoring.score.key], scoring.decimals_of(scoring.score))
-            if not records or sign * value < sign * records[-1].value:
+        entry, measured = contender.entry, contender.measured
+        if entry.time and not entry.unranked_reason and key in measured.values:
+            value = rounded(measured.values[key], decimals)
+            is_best = not records or sign * value < sign * records[-1].value
+            if is_best and not why_unrankable(measured, scoring, patients):
                 records.append(Record(time=entry.time, name=entry.name, value=value))
     return tuple(records)

@@ -256,6 +256,11 @@ def usual_patients(measured: Sequence[Measurements]) -> list[str]:
     return list(max(counted, key=lambda patients: (counted[patients], len(patients), patients), default=()))
 
 
+def overall_losses(measured: Sequence[Measurements], column: Column) -> np.ndarray:
+    key, sign = column.key, 1.0 if column.order == "asc" else -1.0
+    return sign * np.array([entry.values.get(key, np.nan) for entry in measured])
+
+
 def losses_of(measured: Sequence[Measurements], column: Column, patients: list[str]) -> Losses:
     key, sign = column.key, 1.0 if column.order == "asc" else -1.0
 
@@ -268,7 +273,7 @@ def losses_of(measured: Sequence[Measurements], column: Column, patients: list[s
 
     sampled = [entry.sampled.get(key) for entry in measured]
     return Losses(
-        overall=sign * np.array([entry.values.get(key, np.nan) for entry in measured]),
+        overall=overall_losses(measured, column),
         by_patient=stacked([entry.by_patient.get(key) for entry in measured], len(patients)),
         sampled=stacked(sampled, SAMPLES) if any(sampled) else None,
         weight=column.weight,

@@ -1,6 +1,9 @@
 """The ranking schemes, on arrays. Every value here is a loss: lower is better."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +13,13 @@ from fidopt.boards.paired_tests import count_wins
 from fidopt.contracts.scoring import PER_CASE_SCHEMES, Scheme
 
 MOST_TESTED_THEN_RANKED = 50
+_MANY, _ROWS_AT_ONCE, _MOST_THREADS = 500_000, 50, 4
+
+
+def by_rows(work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """The same as `work(rows)`, a few rows at a time: those fit the processor's cache, and share the cores."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        return np.concatenate(list(pool.map(work, np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)))))
 
 
 def places(losses: np.ndarray) -> np.ndarray:
@@ -26,14 +36,25 @@ def places(losses: np.ndarray) -> np.ndarray:
 
 def _sampled_aggregates(column: Losses, counts: np.ndarray) -> np.ndarray | None:
     """An entry without patients keeps its aggregate in every sample. None when the aggregate cannot be recomputed."""
-    complete, sampled = column.complete, np.tile(column.overall, (len(counts), 1))
-    if column.sampled is not None:
-        sampled[:, complete] = column.sampled[complete].T
+    complete = column.complete
+
+    def with_others(resampled: np.ndarray) -> np.ndarray:
+        if complete.all():
+            return resampled
+        sampled = np.tile(column.overall, (len(resampled), 1))
+        sampled[:, complete] = resampled
         return sampled
+
+    if column.sampled is not None:
+        return with_others(column.sampled[complete].T)
     for statistic, in_samples in ((np.nanmean, sampled_means), (np.median, sampled_medians)):
         if complete.any() and agrees(column.overall[complete], column.by_patient[complete], statistic).all():
-            sampled[:, complete] = in_samples(column.by_patient[complete], counts)
-            return np.where(np.isnan(sampled), column.overall, sampled)
+            of_samples = partial(in_samples, column.by_patient[complete])
+            sampled = with_others(
+                by_rows(of_samples, counts) if len(complete) * len(counts) > _MANY else of_samples(counts)
+            )
+            np.copyto(sampled, column.overall, where=np.isnan(sampled))
+            return sampled
     return None
 
 
@@ -78,5 +99,11 @@ def sampled_ranks(columns: Sequence[Losses], scheme: Scheme, counts: np.ndarray)
         return None
     # The other samples take the place of those with one class, since a combined board needs as many from each part.
     usable = np.flatnonzero(~np.any([np.isnan(losses).any(axis=1) for losses in found], axis=0))
-    ranks = places(_join([losses[usable] for losses in found], columns, scheme))
-    return np.resize(ranks, found[0].shape) if len(usable) else None
+    if not len(usable):
+        return None
+
+    def ranks_in(samples: np.ndarray) -> np.ndarray:
+        return places(_join([losses[samples] for losses in found], columns, scheme))
+
+    ranks = by_rows(ranks_in, usable) if found[0].size > _MANY else ranks_in(usable)
+    return ranks if len(ranks) == len(counts) else np.resize(ranks, found[0].shape)

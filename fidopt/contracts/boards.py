@@ -45,7 +45,10 @@ _ONLY_WHEN_SET = ("possible_ranks", "group", "groups", "worst_group", "rank_scor
 
 
 def _without_unset(document: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in document.items() if value or name not in _ONLY_WHEN_SET}
+    for name in _ONLY_WHEN_SET:
+        if not document.get(name):
+            document.pop(name, None)
+    return document
 
 
 class _Published(Contract):
@@ -90,8 +93,10 @@ class Line(Credit, _Published):
     @model_serializer(mode="wrap")
     def _give_rank_or_reason(self, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # noqa: ANN202
         # With a return annotation, the API's schema would lose the fields.
-        absent = ("reason",) if self.rank else ("rank", "rank_interval", "ranks", "rank_score")
-        return {name: value for name, value in _without_unset(serialize(self)).items() if name not in absent}
+        document = _without_unset(serialize(self))
+        for name in ("reason",) if self.rank else ("rank", "rank_interval", "ranks", "rank_score"):
+            document.pop(name, None)
+        return document
 
 
 class Heading(_Published):

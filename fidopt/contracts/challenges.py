@@ -350,6 +350,10 @@ class LicenceRule(Group):
         return names
 
     @property
+    def is_default(self) -> bool:
+        return self.ranked == "open" and not self.also_open and not self.required
+
+    @property
     def sentence(self) -> str:
         """For participants."""
         needed = "An entry that declares none is not ranked. " * self.required

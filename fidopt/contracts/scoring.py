@@ -12,6 +12,7 @@ PER_CASE_SCHEMES: tuple[Scheme, ...] = ("rank-then-aggregate", "test-then-rank")
 COHORT_STATISTICS = ("auroc", "ap", "detection_score", "balanced_accuracy", "brier", "ece")
 """The keys of `fidopt.cohort.STATISTICS`."""
 DEFAULT_DECIMALS = 4
+_STATISTICS_BY_PATH = {f"aggregates.{key}.value": key for key in COHORT_STATISTICS}
 _STRUCTURE_PATH = re.compile(r"aggregates\.structures\.(.+)\.([^.]+)\.mean")
 
 
@@ -40,7 +41,7 @@ class Column(Contract):
     @property
     def statistic(self) -> str | None:
         """`auroc` for `aggregates.auroc.value`: a statistic of the cohort, which the bootstrap computes again."""
-        return next((key for key in COHORT_STATISTICS if self.path == f"aggregates.{key}.value"), None)
+        return _STATISTICS_BY_PATH.get(self.path)
 
     @property
     def key(self) -> str:

@@ -26,6 +26,24 @@ def boxes(shape: Sequence[int], block: Sequence[int] | None = None) -> Iterator[
     return itertools.product(*sides)
 
 
+def occupied(values: NDArray[Any], frame: Box | None = None) -> Box | None:
+    """The smallest box around all that is not 0. With `frame`, the array is that box of a larger one."""
+    box: list[slice] = []
+    # Both are true of all but 0, and the first is several times faster.
+    reduce: Any = np.max if values.dtype.kind in "ub" else np.any
+    while values.ndim:
+        if not (held := np.flatnonzero(reduce(values, axis=tuple(range(1, values.ndim))))).size:
+            return None
+        box.append(slice(int(held[0]), int(held[-1]) + 1))
+        values = reduce(values[box[-1]], axis=0)
+    return shifted(tuple(box), frame) if frame else tuple(box)
+
+
+def shifted(box: Box, frame: Box) -> Box:
+    """Where a box of the array of `frame` lies in the whole."""
+    return tuple(slice(at.start + side.start, at.start + side.stop) for side, at in zip(box, frame, strict=True))
+
+
 def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in box)
 

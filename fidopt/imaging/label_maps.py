@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.text import several
-from fidopt.imaging.chunks import LazyVoxels, blocks, mapped
+from fidopt.imaging.chunks import LazyVoxels, blocks, mapped, occupied
 from fidopt.imaging.declared import Provided, Segment, plain_name
 from fidopt.imaging.geometry import Grid, Volume, check_same_grid, reorder_along
 
@@ -29,7 +29,9 @@ def label_ids(labels: Volume) -> list[int]:
     """The ids that a label map holds besides 0. They may be stored as floats, but must be whole."""
     ids: set[float] = set()
     for block in blocks(labels) if labels.grid.dimension <= 3 else [labels.read()]:
-        values = block.ravel(order="K")
+        if (box := occupied(block)) is None:
+            continue
+        values = block[box].ravel(order="K")
         # One voxel of each run is enough, and far fewer to sort.
         ids.update(np.unique(np.append(values[1:][values[1:] != values[:-1]], values[0]))[: MOST_IDS + 2].tolist())
         if odd := [value for value in ids if not 0 <= value <= LARGEST_ID or value != int(value)]:

@@ -116,7 +116,7 @@ def slabs(shape: tuple[int, ...], itemsize: int) -> Iterator[slice]:
     return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
-def write_nifti(path: Path, volume: Volume) -> None:
+def write_nifti(path: Path, volume: Volume, *, level: int = 1) -> None:
     """Compressed if the name ends in `.gz`. Several components are written as a vector image, of intent 1007."""
     name = volume.voxels.dtype.name
     dtype = np.dtype({"bool": "uint8", "float16": "float32"}.get(name, name))
@@ -126,10 +126,10 @@ def write_nifti(path: Path, volume: Volume) -> None:
             file.write(header)
             file.writelines(pieces)
         elif math.prod(volume.voxels.shape) * dtype.itemsize <= _WHOLE_BYTES:
-            file.write(deflate.gzip_compress(b"".join([header, *pieces]), 1))
+            file.write(deflate.gzip_compress(b"".join([header, *pieces]), level))
         else:
             # libdeflate is several times faster, but cannot stream.
-            with gzip.GzipFile("", "wb", 1, file, mtime=0) as stream:
+            with gzip.GzipFile("", "wb", level, file, mtime=0) as stream:
                 stream.write(header)
                 stream.writelines(pieces)
 

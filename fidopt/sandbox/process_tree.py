@@ -31,7 +31,10 @@ def kill_orphans(owner: Owner) -> None:
         with contextlib.suppress(psutil.Error, OSError, KeyError):
             variables = process.environ()
             if owner.abandoned(variables[_OWNER_VARIABLE], variables[_CREATOR_VARIABLE]):
-                process.kill()
+                # A container's processes do not inherit the marks.
+                for each in (*process.children(recursive=True), process):
+                    with contextlib.suppress(psutil.Error):
+                        each.kill()
 
 
 class ProcessTree:

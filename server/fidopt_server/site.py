@@ -14,6 +14,7 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 from sqlalchemy.orm import Session
 
 from fidopt.contracts.errors import Refusal
+from fidopt_server.database.changes import Changes
 from fidopt_server.database.engine import SiteLock, connect, database_url
 from fidopt_server.database.files import Files
 from fidopt_server.database.schema import upgrade_schema
@@ -47,6 +48,7 @@ class Site:
         self.engine = connect(database_url(settings))
         self._writing_engine = self.engine.execution_options(writes=True)
         self.files = Files(settings, self.reading, self.writing)
+        self.changes = Changes(self.engine)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -87,6 +89,7 @@ class Site:
         return f"The disk is too full: {free / 1e9:.1f} GB are free, and {self.settings.min_free_gb:g} GB must stay so."
 
     def close(self) -> None:
+        self.changes.close()
         self.engine.dispose()
 
 

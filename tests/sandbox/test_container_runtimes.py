@@ -153,7 +153,7 @@ def test_an_invoke_image_that_breaks_the_protocol_is_told_how(isolated, mode, de
 
 def test_an_images_variables_and_arguments_arrive_unchanged(isolated):
     text = "$(id) `id` ${HOME} 'one' \"two\" \\n\nné *"
-    variables = {"TEXT": text, "EMPTY": "", "UID": "1234", "GID": "7", "LANG": "C.UTF-8", "PATH": "/usr/bin:/bin:/own"}
+    variables = {"TEXT": text, "EMPTY": "", "HOME": "/tmp", "LANG": "C.UTF-8", "PATH": "/usr/bin:/bin:/own"}
     config = {"Env": [f"{name}={value}" for name, value in variables.items()], "Cmd": [text, "", "--help"]}
     script = "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1:], os.getcwd()]))"
     found, arguments, folder = json.loads(isolated.run(isolated.build(script, config=config)).stdout)

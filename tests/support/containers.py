@@ -46,7 +46,8 @@ class Images:
         digests = [*below["RootFS"]["Layers"], f"sha256:{hashlib.sha256(layer).hexdigest()}"]
         own = {"Entrypoint": entrypoint, "Cmd": None, "User": user or ""} | (config or {})
         own["Labels"] = (below["Config"].get("Labels") or {}) | (labels or {})
-        own["Env"] = [*(below["Config"].get("Env") or ()), *own.get("Env", ())]
+        variables = [*(below["Config"].get("Env") or ()), *own.get("Env", ())]
+        own["Env"] = list({each.partition("=")[0]: each for each in variables}.values())
         document = {"os": "linux", "architecture": "amd64", "config": own, "created": "2000-01-01T00:00:00Z"}
         document["rootfs"] = {"type": "layers", "diff_ids": digests}
         layers = {f"{number}.tar": content for number, content in enumerate([*self._layers_of(below), layer])}

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import numba
 from numpy.typing import NDArray
 
-from fidopt_evaluation.kernels import symbol, target_machine
+from fidopt_evaluation.kernels import PROCESSORS, symbol, target_machine
 
 Floats1 = Annotated[NDArray[Any], "float64", 1]
 Floats2 = Annotated[NDArray[Any], "float64", 2]
@@ -18,6 +18,7 @@ Ints1 = Annotated[NDArray[Any], "int64", 1]
 Ints2 = Annotated[NDArray[Any], "int64", 2]
 Labels1 = Annotated[NDArray[Any], "uint16", 1]
 Labels3 = Annotated[NDArray[Any], "uint16", 3]
+Mask1 = Annotated[NDArray[Any], "uint8", 1]
 Mask3 = Annotated[NDArray[Any], "uint8", 3]
 
 # Without reference counts and checked division, nothing is left that calls into numba's runtime.
@@ -31,11 +32,16 @@ def kernel(function: Callable[..., int]) -> Callable[..., int]:
     return function
 
 
-def compile_kernels() -> bytes:
-    machine = target_machine()
+def compile_kernels() -> dict[str, bytes]:
+    """An object file for each processor. numba's part, which takes longest, serves them all."""
     module, *others = map(_compile, _kernels)
     for other in others:
         module.link_in(other)
+    return {processor: _emit(module.clone(), processor) for processor in PROCESSORS}
+
+
+def _emit(module: Any, processor: str) -> bytes:
+    machine = target_machine(processor)
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(module, passes)
     outside = [f.name for f in module.functions if f.is_declaration and not f.name.startswith(("llvm.", "sqrt"))]

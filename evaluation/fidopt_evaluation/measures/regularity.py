@@ -13,6 +13,7 @@ from fidopt.imaging.geometry import Grid, Reordering, Volume
 from fidopt.imaging.resampling import ROUNDING, axis_indices
 from fidopt_evaluation.kernels import run
 from fidopt_evaluation.measures.blocks import float_blocks, label_blocks, solid, widened, within
+from fidopt_evaluation.measures.threads import in_order
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,25 @@ def _measure(field: Volume, mask: Volume | None, margins: tuple[int, int]) -> Re
     """`margins` are the voxels left out at each face for SDlogJ and for NDV. None if that leaves none."""
     shape = field.grid.shape
     log_box, ndv_box = (tuple(slice(m, n - m) if n > 2 * m else slice(0, n) for n in shape) for m in margins)
-    moments, folds, volumes = [], np.zeros(2), np.zeros(2)
-    for box in float_blocks(shape):
+
+    def measure(box: Box) -> tuple[list[float], list[tuple[int, float, float]]]:
         inside = None if mask is None else mask.voxels[box] > 0
         if inside is not None and not inside.any():
-            continue
+            return [0] * 4, []
         central, folded = determinants(field, box)
-        every = _chosen(central, inside, within(box, box))
-        folds += int(np.count_nonzero(every <= 0)), every.size
-        folded = _chosen(folded, inside, within(ndv_box, box))
-        volumes += folded.sum(), folded.size
-        logs = _chosen(central, inside, within(log_box, box)) + 3
-        if logs.size:
-            np.log(logs.clip(1e-9, 1e9, out=logs), out=logs)
-            logs -= (mean := logs.mean())
-            moments.append((logs.size, mean, np.square(logs, out=logs).mean()))
+        every, folded = _chosen(central, inside, within(box, box)), _chosen(folded, inside, within(ndv_box, box))
+        sums = [int(np.count_nonzero(every <= 0)), every.size, folded.sum(), folded.size]
+        if not (logs := _chosen(central, inside, within(log_box, box)) + 3).size:
+            return sums, []
+        np.log(logs.clip(1e-9, 1e9, out=logs), out=logs)
+        logs -= (mean := logs.mean())
+        return sums, [(logs.size, mean, np.square(logs, out=logs).mean())]
+
+    totals, moments = np.zeros(4), []
+    for sums, more in in_order(measure, float_blocks(shape)):
+        totals += sums
+        moments += more
+    folds, volumes = totals.reshape(2, 2)
     if not moments:
         return None
     counts, means, variances = np.array(moments).T

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fidopt.contracts.errors import Refusal
-from fidopt.imaging.chunks import Box
+from fidopt.imaging.chunks import Box, occupied
 from fidopt.imaging.geometry import Volume, Voxels
 from fidopt_evaluation.kernels import run
 from fidopt_evaluation.measures.blocks import float_blocks, label_blocks, solid, widened, within
+from fidopt_evaluation.measures.threads import in_order
 
 CT_LOW = -1024.0
 WINDOW = 7
@@ -31,8 +32,11 @@ def measure_similarity(real: Volume, synthetic: Voxels, mask: Voxels, low: float
     shape = real.grid.shape
     if min(shape) < WINDOW:
         raise Refusal(f"SSIM needs at least {WINDOW} voxels along each axis, and the image's size is {real.grid.size}.")
-    sums, count = np.zeros(4), 0
-    for box in _boxes_of_body(mask, shape):
+
+    def measure(block: Box) -> tuple[NDArray[np.float64], int]:
+        if (box := occupied(mask[block] > 0, block)) is None:
+            return np.zeros(4), 0
+        count = 0
         wide = widened(box, shape, WINDOW // 2, WINDOW // 2)
         inside, core = np.greater(mask[wide], 0, order="C").view(np.uint8), within(box, wide)
         counted = np.zeros_like(inside)
@@ -43,7 +47,11 @@ def measure_similarity(real: Volume, synthetic: Voxels, mask: Voxels, low: float
             planes, rows = np.zeros((4, *one.shape[1:])), np.zeros((4, one.shape[2]))
             run("sum_similarity", one, other, counted, float(width), planes, rows, columns)
             count += int(np.count_nonzero(counted))
-        sums += columns.sum(axis=1)
+        return columns.sum(axis=1), count
+
+    sums, count = np.zeros(4), 0
+    for more, counted in in_order(measure, float_blocks(shape)):
+        sums, count = sums + more, count + counted
     absolute, squared, similarity, windows = sums.tolist()
     if not windows:
         raise Refusal(f"The body holds no voxel that lies {WINDOW // 2} or more from the image's faces.")
@@ -51,15 +59,6 @@ def measure_similarity(real: Volume, synthetic: Voxels, mask: Voxels, low: float
         raise Refusal("The real image holds NaN or infinite values.")
     psnr = min(10 * math.log10(width**2 * count / squared), _BEST_PSNR) if squared else _BEST_PSNR
     return Similarity(absolute / count, psnr, similarity / windows)
-
-
-def _boxes_of_body(mask: Voxels, shape: tuple[int, ...]) -> Iterator[Box]:
-    """The blocks that hold some of the mask, each cut down to it."""
-    for box in float_blocks(shape):
-        inside, axes = mask[box] > 0, range(len(box))
-        held = [np.flatnonzero(inside.any(axis=(*axes[:axis], *axes[axis + 1 :]))) + box[axis].start for axis in axes]
-        if held[0].size:
-            yield tuple(slice(int(places[0]), int(places[-1]) + 1) for places in held)
 
 
 def _components(block: NDArray[Any], shape: tuple[int, ...]) -> Iterator[NDArray[np.float64]]:

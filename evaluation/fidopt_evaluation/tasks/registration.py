@@ -13,9 +13,10 @@ from fidopt.contracts.text import printable
 from fidopt.imaging.chunks import LazyVoxels, thinned
 from fidopt.imaging.geometry import Grid, Volume
 from fidopt.imaging.label_maps import label_ids
-from fidopt.imaging.nifti import naming, write_nifti
+from fidopt.imaging.nifti import naming
 from fidopt.imaging.outputs import field_reading
 from fidopt.imaging.resampling import inside, sample
+from fidopt.imaging.stored_form import write_accepted
 from fidopt.tasks.base import Verdict
 from fidopt.tasks.field_conventions import diagnose_field
 from fidopt.tasks.phantom import Points, voxel_centres
@@ -50,7 +51,7 @@ class RegistrationScorer(Scorer[Prediction]):
 
     @staticmethod
     def write(prediction: Prediction, folder: Path) -> None:
-        write_nifti(folder / FIELD_FILE, prediction.volume)
+        write_accepted(folder / FIELD_FILE, prediction.volume)
         if prediction.reading and prediction.reading != field_reading(folder / FIELD_FILE):
             (folder / READING_FILE).write_text(prediction.reading, "utf-8")
 

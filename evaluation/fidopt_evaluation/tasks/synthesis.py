@@ -12,10 +12,10 @@ from fidopt.contracts.errors import Refusal
 from fidopt.contracts.evaluation import DEFAULT_TOLERANCE
 from fidopt.imaging.chunks import largest_magnitude, thinned
 from fidopt.imaging.geometry import Volume, Voxels
-from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.otsu import scored_body
 from fidopt.imaging.outputs import read_image
 from fidopt.imaging.resampling import stretched
+from fidopt.imaging.stored_form import write_accepted
 from fidopt.tasks.base import Verdict
 from fidopt.tasks.synthesis import IMAGE_FILE, diagnose_image
 from fidopt_evaluation.measures.overlap import Overlap
@@ -56,7 +56,7 @@ class SynthesisScorer(Scorer[Prediction]):
 
     @staticmethod
     def write(prediction: Prediction, folder: Path) -> None:
-        write_nifti(folder / IMAGE_FILE, prediction.volume)
+        write_accepted(folder / IMAGE_FILE, prediction.volume)
 
     def mae(self) -> float:
         return self._similarity().mae

@@ -8,27 +8,27 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, Select, delete, or_, select
+from sqlalchemy import Select, delete, or_, select
 from sqlalchemy.orm import Session
 
 from fidopt.boards.board import Analysis, Contender, analyse
 from fidopt.boards.board import select as select_entries
 from fidopt.boards.design import apart_if_not_open, with_design
-from fidopt.boards.measuring import Measurements, measure, usual_patients
-from fidopt.boards.subgroups import Groups, measure_with_groups, measuring_digest, with_groups
+from fidopt.boards.measuring import measure, usual_patients
+from fidopt.boards.subgroups import Groups, with_groups
 from fidopt.contracts.boards import Board, Entry
 from fidopt.contracts.challenges import LicenceRule
 from fidopt.contracts.datasets import Descriptor
 from fidopt.contracts.organising import Preview, RankChange
 from fidopt.contracts.scoring import Scoring
 from fidopt.tasks import task_of
+from fidopt_server.boards.measured import measurements_of
 from fidopt_server.challenges.datasets import groups_of
 from fidopt_server.challenges.licence_rule import why_entry_unranked
 from fidopt_server.challenges.members import Owner, owners_of
 from fidopt_server.challenges.queries import lock_phase
 from fidopt_server.database.tables import (
     Account,
-    CaseRun,
     Edition,
     MeasuredResult,
     Phase,
@@ -49,6 +49,10 @@ _AWAITING_RESCORING = "The scorer was corrected. This entry is ranked once the o
 _OLD_SCORER = "of the scorer, which has since been corrected. It could not be rescored, and may be submitted again."
 _SHOWN = {"latest": "Each team's latest entry.", "best": "Each team's best entry.", "all": "Every published entry."}
 
+_READ = (
+    "id", "account_id", "team_id", "purpose", "form", "name", "licence", "comment", "method", "created_at",
+    "supplementary_url", "supplementary_upload_id", "unranked_reason",
+)  # fmt: skip
 _PODIUM = 3
 _ROWS_AT_ONCE = 500
 
@@ -79,23 +83,20 @@ def read_field(session: Session, phase: Phase, edition: Edition | None) -> Field
     if edition is None or scoring is None:
         return None
     groups = groups_of(session, edition)
-    digest = measuring_digest(scoring, groups)
     newly_measured: list[MeasuredResult] = []
     show, rule = phase.settings.leaderboard.show, phase.challenge.settings.licences
 
     def contenders_under(edition: Edition) -> list[Contender]:
         scored, unscored = [], []
-        rows = session.execute(_entries(edition, digest)).all()
-        owners = owners_of(session, phase, [row.Submission for row in rows])
+        rows: Any = session.execute(_entries(edition)).all()
+        owners = owners_of(session, phase, rows)
+        measured = measurements_of(session, edition, rows, scoring, groups, newly_measured)
         for row in rows:
-            stored, owner = row.MeasuredResult, owners.get(row.Submission.id)
             if row.result_id is None:
-                unscored.append(_entry(row, None, owner, show, rule))
-                continue
-            if stored is None:
-                newly_measured.append(stored := _measure(session, row, scoring, groups, digest))
-            entry = _entry(row, stored.machine, owner, show, rule)
-            scored.append(Contender(entry, Measurements(**stored.measurements)))
+                unscored.append(_entry(row, None, owners.get(row.id), show, rule))
+            else:
+                measurements, machine = measured[row.id]
+                scored.append(Contender(_entry(row, machine, owners.get(row.id), show, rule), measurements))
         if unscored and edition.corrects_id:
             earlier = session.get_one(Edition, edition.corrects_id)
             return scored + _with_old_scores(unscored, contenders_under(earlier), earlier, phase, scoring)
@@ -146,14 +147,14 @@ def with_documents(session: Session, edition_id: int, entries: Sequence[Entry]) 
         yield entry.model_copy(update={"metrics": metrics})
 
 
-def _entries(edition: Edition, digest: str) -> Select[*tuple[Any, ...]]:
+def _entries(edition: Edition) -> Select[*tuple[Any, ...]]:
+    """Plain rows with a submission's attributes, which load several times faster than its objects."""
     names = (Team.name.label("team"), Account.name.label("account"))
     was_scored = (Submission.purpose == Purpose.SCORED) & (Submission.state == State.SCORED)
     return (
-        select(Submission, MeasuredResult, Result.id.label("result_id"), *names)
+        select(*Submission.__table__.c[_READ], Result.id.label("result_id"), *names)
         .select_from(Submission)
         .outerjoin(Result, (Result.submission_id == Submission.id) & (Result.edition_id == edition.id))
-        .outerjoin(MeasuredResult, (MeasuredResult.result_id == Result.id) & (MeasuredResult.columns == digest))
         .outerjoin(Team, Team.id == Submission.team_id)
         .outerjoin(Account, Account.id == Submission.account_id)
         .where(Submission.phase_id == edition.phase_id, Submission.published, Result.id.is_not(None) | was_scored)
@@ -161,24 +162,8 @@ def _entries(edition: Edition, digest: str) -> Select[*tuple[Any, ...]]:
     )
 
 
-def _measure(
-    session: Session, row: Row[*tuple[Any, ...]], scoring: Scoring, groups: Groups, digest: str
-) -> MeasuredResult:
-    """Time and memory are our own measurements, whatever an organiser's evaluator wrote."""
-    metrics = session.scalar(select(Result.metrics).filter_by(id=row.result_id))
-    ran = select(CaseRun.seconds, CaseRun.peak_memory_mb, CaseRun.hardware).filter_by(submission_id=row.Submission.id)
-    runs = session.execute(ran.where(CaseRun.seconds.is_not(None))).all()
-    measured = replace(
-        measure_with_groups(metrics, scoring, groups),
-        seconds=sum(run.seconds for run in runs) / len(runs) if runs else None,
-        peak_memory_mb=max((run.peak_memory_mb for run in runs if run.peak_memory_mb), default=None),
-    )
-    machine = " and ".join(sorted({run.hardware for run in runs if run.hardware})) or None
-    return MeasuredResult(result_id=row.result_id, columns=digest, measurements=vars(measured), machine=machine)
-
-
-def _entry(row: Row[*tuple[Any, ...]], machine: str | None, owner: Owner | None, show: str, rule: LicenceRule) -> Entry:
-    submission: Submission = row.Submission
+def _entry(row: Any, machine: str | None, owner: Owner | None, show: str, rule: LicenceRule) -> Entry:
+    submission: Submission = row
     is_baseline, method = submission.purpose is Purpose.BASELINE, submission.method or {}
     return Entry(
         id=submission.id,

@@ -30,6 +30,7 @@ from fidopt.corpus.built import BuiltDataset, built_names, open_dataset
 from fidopt.corpus.cases import BuiltCase
 from fidopt.corpus.checksums import describe_file
 from fidopt.corpus.export import case_set_of, export_cases
+from fidopt.imaging.stored_form import undo_deflating
 from fidopt.pipeline.accept import input_grids
 from fidopt.pipeline.cases import Cases, open_cases
 from fidopt.pipeline.files import checksum_of, files_under
@@ -59,6 +60,8 @@ def import_dataset(
         _require_unchanged(dataset, only)
     with _scratch(site) as folder:
         export_cases(dataset, folder, only=only)
+        for target in folder.glob("*/target.nii.gz"):
+            undo_deflating(target)
         return store_case_set(site, folder, public_names=public_names, dataset=dataset)
 
 

@@ -8,6 +8,6 @@ from fidopt_server.database.tables import Submission
 def why_entry_unranked(submission: Submission, rule: LicenceRule) -> str | None:
     # The stored reason is that of the default rule.
     stored, method = submission.unranked_reason, submission.method or {}
-    if rule == LicenceRule() or (stored and not stored.endswith(NOT_OPEN)):
+    if rule.is_default or (stored and not stored.endswith(NOT_OPEN)):
         return stored
     return rule.why_unranked([submission.licence, method.get("licence"), method.get("weights_licence")])

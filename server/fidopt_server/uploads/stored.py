@@ -1,6 +1,5 @@
 """The uploads that the server holds: finding, reading and deleting them."""
 
-import tarfile
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import chain
@@ -107,20 +106,6 @@ class StoredUpload:
     def content(self, file: ManifestFile) -> Iterator[bytes]:
         """The first chunk is read at once, so that a route can still answer with the damage that it finds."""
         return chain(list(map(self._read, file.chunks[:1])), map(self._read, file.chunks[1:]))
-
-    def as_one_file(self) -> Iterator[bytes]:
-        """Its only file, or a tar archive of several."""
-        files = self.manifest.files
-        return self.content(files[0]) if len(files) == 1 else self._as_tar()
-
-    def _as_tar(self) -> Iterator[bytes]:
-        for file in self.manifest.files:
-            member = tarfile.TarInfo(file.path)
-            member.size = file.size
-            yield member.tobuf()
-            yield from self.content(file)
-            yield bytes(-file.size % tarfile.BLOCKSIZE)
-        yield bytes(2 * tarfile.BLOCKSIZE)
 
     def _read(self, digest: str) -> bytes:
         if digest not in self._keys:

@@ -24,6 +24,7 @@ from fidopt_server.web.accounts import pages as account_pages
 from fidopt_server.web.boards import api as boards_api
 from fidopt_server.web.boards import cases
 from fidopt_server.web.boards import pages as board_pages
+from fidopt_server.web.caching import Cache
 from fidopt_server.web.challenges import agreement, announcements, finalists, images, manage, manage_phase
 from fidopt_server.web.challenges import api as challenges_api
 from fidopt_server.web.challenges import pages as challenge_pages
@@ -80,6 +81,7 @@ def create_app(site: Site) -> FastAPI:
     )
     app.state.site = site
     app.state.rates = Rates()
+    app.add_middleware(Cache)
     app.add_middleware(OlderClients)
     app.add_middleware(Links)
     app.add_middleware(Guards)

@@ -16,6 +16,7 @@ from fidopt_server.database.tables import Account
 from fidopt_server.site import Site
 from fidopt_server.visibility import require_group_boards
 from fidopt_server.web.access import Anyone, Organiser, TheSite
+from fidopt_server.web.caching import CACHED
 from fidopt_server.web.pages import attachment
 
 router = APIRouter(prefix="/api/v1/challenges/{challenge}/phases/{phase}", tags=["leaderboards"])
@@ -34,7 +35,7 @@ def _whole(text: str) -> Iterator[bytes]:
     yield text.encode(errors="replace")
 
 
-@router.get("/board", response_model=Board)
+@router.get("/board", response_model=Board, dependencies=CACHED)
 def board(challenge: str, phase: BoardName, site: TheSite, viewer: Anyone, group: OneGroup = None) -> Response:
     """The ranked entries in order, and the unranked ones with their reasons. A blind board has neither."""
     if group is not None:

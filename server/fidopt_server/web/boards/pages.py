@@ -26,6 +26,7 @@ from fidopt_server.refusals import NotFound
 from fidopt_server.visibility import visible_to
 from fidopt_server.web.access import Anyone, Organiser, TheSite
 from fidopt_server.web.boards.cards import Card, phase_card, phase_cards, state_of
+from fidopt_server.web.caching import CACHED, depends_on_dates
 from fidopt_server.web.pages import is_for_archive, render
 
 router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
@@ -76,7 +77,7 @@ def dataset(name: str, request: Request, site: TheSite, viewer: Anyone) -> HTMLR
     return render(request, "boards/dataset.html", name=name, descriptor=descriptor, facts=facts, cards=cards)
 
 
-@router.get("/c/{challenge}/{phase}")
+@router.get("/c/{challenge}/{phase}", dependencies=CACHED)
 def board(challenge: str, phase: str, listing: Listed, request: Request, site: TheSite, viewer: Anyone) -> HTMLResponse:
     with site.reading() as session:
         target = find_target(session, challenge, phase, viewer)
@@ -93,7 +94,7 @@ def digests(challenge: str, phase: str, request: Request, site: TheSite, viewer:
     return render(request, "boards/digests.html", target=target, digests=found, is_organiser=is_organiser)
 
 
-@router.get("/tracks/{name}")
+@router.get("/tracks/{name}", dependencies=CACHED)
 def track(name: str, listing: Listed, request: Request, site: TheSite, viewer: Anyone) -> HTMLResponse:
     with site.reading() as session:
         target = find_track(session, name, viewer)
@@ -114,6 +115,7 @@ def _board_page(
     request: Request, target: Target, listing: Listing, is_organiser: bool, progress: dict[str, Any]
 ) -> HTMLResponse:
     shown, phase = target.shown, target.phase
+    depends_on_dates(request, target.phases)
     listing, line_address = checked(listing, shown.board), "/submissions/" if is_organiser and phase else ""
     pages = _pages.get(shown.stamp, lambda: BoardPages(shown.board))
     if is_for_archive(request):

@@ -11,6 +11,7 @@ from fidopt_server.challenges.queries import find_phase, phases_of
 from fidopt_server.database.tables import Form as SubmissionForm
 from fidopt_server.refusals import Conflict
 from fidopt_server.submissions import finalists
+from fidopt_server.uploads.image_archives import as_archive
 from fidopt_server.uploads.stored import StoredUpload
 from fidopt_server.web.access import Organiser, TheSite
 from fidopt_server.web.challenges.manage import render_managed
@@ -64,7 +65,7 @@ def download(submission: str, part: finalists.Part, site: TheSite, organiser: Or
     with site.writing() as session:
         upload_id = finalists.upload_to_download(session, organiser.account, organiser.challenge, submission, part)
     name = f"{submission}.tar" if part == "image" else f"{submission}-model.tar.gz"
-    return attachment(StoredUpload(site, upload_id).as_one_file(), name)
+    return attachment(as_archive(StoredUpload(site, upload_id)), name)
 
 
 @router.post(f"{_API}/phases/{{phase}}/finalist-runs")
