@@ -1,6 +1,6 @@
 """What the pipeline adds to a method's own time: `python benchmarks/pipeline.py`.
 
-It times `fidopt run` on 25 small simulated pairs against 25 bare `docker run` calls of the same image on the same
+It times `fidopt run` on 25 small simulated pairs against 25 bare `docker run` calls of the method's image on the same
 inputs, and `fidopt score` on one of them as local processes. Images and kernels are built before the clock starts.
 """
 
@@ -17,9 +17,11 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 
 from fidopt.contracts.locations import cache_folder
-from fidopt.local.results import read_results
+from fidopt.contracts.methods import find_method
 from fidopt.local.score import export
+from fidopt.pipeline.algorithms import method_source
 from fidopt.pipeline.stage import stage_case
+from fidopt.sandbox.docker.building import build_method
 from tests.support.datasets import build_simulated
 
 CASES = 25
@@ -57,7 +59,7 @@ def main(work: Path) -> None:
     os.environ.update(FIDOPT_DATA=str(work / "data"), FIDOPT_DEV=str(work / "dev"))
     build_simulated("registration", "one", cases=1)
     fidopt("run", "identity", "one")
-    [image] = read_results("one")[0].rows.provenance.images
+    image = build_method(method_source(find_method("identity")))
 
     bare, ours = bare_runs(image, work), fidopt("run", "identity", "many")[0]
     print(

@@ -88,6 +88,12 @@ class MethodSource:
     set_up: Callable[[], Path]
     """Runs `setup.sh` on this machine, unless that was done before, and returns the folder."""
 
+    @property
+    def installs_nothing(self) -> bool:
+        """Whether `setup.sh` holds only comments."""
+        lines = (self.chosen.folder / "setup.sh").read_bytes().splitlines()
+        return all(line.strip()[:1] in (b"", b"#") for line in lines)
+
 
 class SandboxFault(Exception):
     """A fault of ours or of the runtime, never of the program. The caller may retry."""

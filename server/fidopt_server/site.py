@@ -49,6 +49,7 @@ class Site:
         self._writing_engine = self.engine.execution_options(writes=True)
         self.files = Files(settings, self.reading, self.writing)
         self.changes = Changes(self.engine)
+        self.is_building_demo = False
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

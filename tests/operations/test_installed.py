@@ -38,13 +38,13 @@ def install(source, folder):
 
 @contextmanager
 def demo(fidopt, env):
-    """Gives what it printed until it served, and its address."""
+    """Gives what it printed until its boards were complete, and its address."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     with subprocess.Popen([fidopt, "demo", "--port", str(port)], env=env, stdout=subprocess.PIPE, text=True) as process:
         try:
             printed = ""
-            while url not in printed and (line := process.stdout.readline()):
+            while "The boards are complete." not in printed and (line := process.stdout.readline()):
                 printed += line
             yield printed, url
         finally:
@@ -75,7 +75,7 @@ def test_an_installed_copy_runs_a_method_and_the_demo(workspace, engine, source,
     started = time.monotonic()
     with demo(fidopt, env) as (again, url):
         assert httpx.get(f"{url}/health", timeout=60).is_success and time.monotonic() - started < 20
-        assert again.splitlines()[:-1] == printed.splitlines()[:-1]
+        assert again.splitlines()[0] == printed.splitlines()[0]
 
 
 @pytest.mark.full

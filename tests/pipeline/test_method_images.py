@@ -8,7 +8,7 @@ from fidopt.contracts.methods import METHOD_LABEL, find_method
 from fidopt.contracts.runs import Limits
 from fidopt.local.run import RunOptions, run_dataset
 from fidopt.local.score import export
-from fidopt.pipeline.algorithms import Algorithm, image_algorithm
+from fidopt.pipeline.algorithms import Algorithm, image_algorithm, prepare_method
 from fidopt.pipeline.run import run_case
 from fidopt.sandbox.docker.runtime import DockerSandbox
 from tests.support.commands import fidopt
@@ -39,6 +39,23 @@ def test_a_method_scores_the_same_in_both_runtimes(workspace, add_method, monkey
     assert 0.3 < docker.aggregates["dice"]["mean"] < 1
     assert docker.aggregates == process.aggregates
     assert (docker.provenance.runtime, len(built)) == ("docker", 1)
+
+
+def test_a_method_that_installs_nothing_runs_without_an_image_of_its_own(workspace, add_method, engine):
+    run = 'cd "$(dirname "$0")"; ./helper; touch new || echo read-only; echo "$OLDPWD"'
+    add_method("light", run, "#!/bin/sh\r\n\r\n  # Nothing.\r\n", task="synthesis")
+    method = find_method("light")
+    (method.folder / "helper").write_text("#!/bin/sh\necho helped\n")
+    (method.folder / "helper").chmod(0o700)
+    sandbox = DockerSandbox()
+
+    algorithm = prepare_method(sandbox, method)
+    cases = export(build_simulated("synthesis", cases=1), workspace / "truth")
+    run_case(sandbox, algorithm, cases, "case_00", workspace / "run", Limits())
+
+    assert algorithm.program.image == engine.images.get(sandbox.own_program().image).id
+    assert (workspace / "run" / "stdout.log").read_text().split() == ["helped", "read-only", "/tmp"]
+    assert not (workspace / "run" / "mounts").exists()
 
 
 @pytest.mark.full

@@ -67,11 +67,12 @@ def host_config(
         # We read the streams as they come, so the engine need keep nothing of them.
         "LogConfig": {"Type": "none"},
         "DeviceRequests": [] if gpu is None else [{"DeviceIDs": gpu.split(","), "Capabilities": [["gpu"]]}],
-        "Mounts": [
-            {"Type": "bind", "Source": source, "Target": FOLDERS[name], "ReadOnly": name != "FIDOPT_OUTPUT"}
-            for name, source in sources.items()
-        ],
+        "Mounts": [bind(source, FOLDERS[name], writable=name == "FIDOPT_OUTPUT") for name, source in sources.items()],
     }
+
+
+def bind(source: str, target: str, *, writable: bool = False) -> dict[str, Any]:
+    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": not writable}
 
 
 def container_config(

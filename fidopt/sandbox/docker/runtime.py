@@ -3,15 +3,17 @@
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import docker
 
 from fidopt.contracts.errors import Refusal
+from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.sandbox import trees, watching
 from fidopt.sandbox.archives import api_method
@@ -28,7 +30,15 @@ from fidopt.sandbox.base import (
 )
 from fidopt.sandbox.docker import images
 from fidopt.sandbox.docker.building import build_method
-from fidopt.sandbox.docker.containers import HELPER_LIMITS, Container, Ending, Launcher, container_config, host_config
+from fidopt.sandbox.docker.containers import (
+    HELPER_LIMITS,
+    Container,
+    Ending,
+    Launcher,
+    bind,
+    container_config,
+    host_config,
+)
 from fidopt.sandbox.docker.engine import engine_faults, find_image, is_podman
 from fidopt.sandbox.docker.gauges import layer_gauge, memory_gauge
 from fidopt.sandbox.docker.users import Identity, choose_identity
@@ -46,6 +56,29 @@ class _NotStarted(Exception):
     """The engine refused a container, for a reason that may be the image's or ours."""
 
 
+def _link_with_mode(source: str, target: str) -> None:
+    link_or_copy(Path(source), Path(target))
+    shutil.copymode(source, target)
+
+
+@contextlib.contextmanager
+def _within_reach(run: Run) -> Iterator[dict[str, Path]]:
+    """The program's mounts, copied into the run's folder. The engine may be unable to see any other."""
+    copies = run.folder.absolute() / "mounts"
+    mounts = {target: copies / str(number) for number, target in enumerate(run.program.mounts)}
+    try:
+        for target, source in run.program.mounts.items():
+            copies.mkdir(exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, mounts[target], copy_function=_link_with_mode)
+            else:
+                shutil.copy(source, mounts[target])
+            trees.open_to_all(copies)
+        yield mounts
+    finally:
+        trees.remove_tree(copies)
+
+
 class DockerSandbox:
     runtime = "docker"
 
@@ -61,10 +94,18 @@ class DockerSandbox:
         return Program(self._launcher.own_image(), ("python", *arguments))
 
     def method_program(self, method: MethodSource) -> Program:
-        tag = build_method(method)
+        if not method.installs_nothing:
+            return Program(self._id_of(build_method(method)))
+        # As docker/method.Dockerfile would have it, without the wait for a build.
+        folder = f"/opt/methods/{method.chosen.name}"
+        command = ("env", "--chdir=/tmp", "python", "-I", "-S", "/opt/entry_point.py", folder)
+        mounts = {"/opt/entry_point.py": method.entry_point, folder: method.set_up()}
+        return Program(self._id_of(self._launcher.own_image()), command, mounts=mounts)
+
+    def _id_of(self, tag: str) -> str:
         if (image := self.find_image(tag)) is None:
             raise SandboxFault(f"The image {tag} was removed just after it was built.")
-        return Program(image.id)
+        return image.id
 
     def find_image(self, name: str) -> Image | None:
         return images.describe_image(self._engine, name)
@@ -113,8 +154,10 @@ class DockerSandbox:
         image = find_image(self._engine, program.image) if program.image else None
         if image is None:
             raise SandboxFault(f"The Docker engine has no image {program.image}.")
-        with engine_faults("run a container"):
-            host = host_config(limits, self._launcher.sources(run.folders), cores=self._launcher.cores, gpu=gpu)
+        with engine_faults("run a container"), _within_reach(run) as mounts:
+            sources = self._launcher.sources(run.folders)
+            host = host_config(limits, sources, cores=self._launcher.cores, gpu=gpu)
+            host["Mounts"] += [bind(source, target) for target, source in self._launcher.sources(mounts).items()]
             self._require_runtime(host["Runtime"])
             self._prepare_folders(run)
             try:

@@ -1,7 +1,9 @@
 """The web application, and how it is put on a port."""
 
+import gc
 import signal
 import socket
+import threading
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -115,8 +117,8 @@ def address_of(site: Site, listener: socket.socket) -> str:
     return f"http://{shown}:{port}"
 
 
-def serve(site: Site, listener: socket.socket) -> None:
-    """Returns on SIGINT or SIGTERM."""
+def serve(site: Site, listener: socket.socket, stop: threading.Event | None = None) -> None:
+    """Returns on SIGINT or SIGTERM, or when `stop` is set."""
     site.settings.address_file.write_text(address_of(site, listener))
     # uvicorn raises the signal again when it has stopped, which would end the process before the workers are told.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -124,4 +126,14 @@ def serve(site: Site, listener: socket.socket) -> None:
     config = uvicorn.Config(
         create_app(site), http=ImpatientProtocol, log_config=None, access_log=False, timeout_graceful_shutdown=3
     )
-    uvicorn.Server(config).run([listener])
+    server = uvicorn.Server(config)
+
+    def exit_on(event: threading.Event) -> None:
+        event.wait()
+        server.should_exit = True
+
+    if stop:
+        threading.Thread(target=exit_on, args=(stop,), daemon=True).start()
+    # What start-up made stays for good, and each collection would walk it again.
+    gc.freeze()
+    server.run([listener])

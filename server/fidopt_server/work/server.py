@@ -70,19 +70,23 @@ def working_in_background(site: Site) -> Iterator[None]:
     def end_overdue(site: Site) -> None:
         end_overdue_jobs(site, KINDS)
 
+    def look_at_queue(_site: Site) -> None:
+        DBOS.wake_queue(SERVER_QUEUE)
+
     chores = (
-        Chore(watch_corpus, every_seconds=0.5),
-        Chore(tend_phases, every_seconds=0.3),
-        Chore(refresh_boards, every_seconds=0.25),
-        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=1),
+        Chore(watch_corpus, every_seconds=1),
+        Chore(look_at_queue, every_seconds=0.25, after_changes=True),
+        Chore(tend_phases, every_seconds=0.3, after_changes=True),
+        Chore(refresh_boards, every_seconds=0.25, after_changes=True),
+        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=2),
         Chore(end_overdue, every_seconds=2),
         Chore(replace_lost_tickets, every_seconds=15),
         Chore(forget_ended_workflows, every_seconds=600),
         Chore(discard_expired_uploads, every_seconds=600),
         Chore(check_stored_files, every_seconds=600),
-        Chore(replace_damaged_files, every_seconds=1),
-        Chore(reclaim_chunks, every_seconds=2),
-        Chore(delete_discarded_files, every_seconds=2),
+        Chore(replace_damaged_files, every_seconds=2, after_changes=True),
+        Chore(reclaim_chunks, every_seconds=2, after_changes=True),
+        Chore(delete_discarded_files, every_seconds=2, after_changes=True),
     )
     start_challenges(site)
     with _serving_queue(site), doing_chores(site, chores):
@@ -134,7 +138,7 @@ def _serving_queue(site: Site) -> Iterator[None]:
 
     _queue_again(site)
     site.queue.register_queue(
-        SERVER_QUEUE, worker_concurrency=len(SERVER_JOBS), partition_worker_concurrency=1, polling_interval_sec=0.25
+        SERVER_QUEUE, worker_concurrency=len(SERVER_JOBS), partition_worker_concurrency=1, polling_interval_sec=2
     )
     DBOS(config=executor_config(site.engine.url, f"server-{new_id()}"))
     DBOS.listen_queues([SERVER_QUEUE])

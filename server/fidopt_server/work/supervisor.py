@@ -13,6 +13,7 @@ import psutil
 
 from fidopt.sandbox.choice import choose_sandbox, is_cluster, runs_images
 
+_NO_DOCKER = "Docker is not in use: methods run as local processes, and container uploads need Docker."
 _SECONDS_TO_STOP = 8
 _ANY_MEMORY_MB = 4096 * 1024
 """The most that a phase can ask for. Slurm decides what its nodes can give."""
@@ -25,7 +26,7 @@ def _keep_alive(command: list[str], environment: dict[str, str], stop: threading
         started = time.monotonic()
         # A session of its own keeps Ctrl-C from reaching a container's runner before the job has been given back.
         with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True) as process:
-            while process.poll() is None and not stop.wait(0.2):
+            while process.poll() is None and not stop.wait(0.5):
                 pass
             try:
                 process.communicate(timeout=_SECONDS_TO_STOP)
@@ -44,12 +45,14 @@ def running_workers(
     memory_gb: float | None = None,
     quiet: bool = False,
     for_whole_site: bool = True,
+    runtime: str | None = None,
 ) -> Iterator[None]:
     """A cluster's workers never score. With `for_whole_site`, the slots do that here, under Apptainer."""
-    # Chosen once, so that losing the engine pauses the workers and changes nothing else.
-    runtime = choose_sandbox().runtime
-    if not runs_images(runtime):
-        print("Docker is not in use: methods run as local processes, and container uploads need Docker.", flush=True)
+    if runtime is None:
+        # Chosen once, so that losing the engine pauses the workers and changes nothing else.
+        runtime = choose_sandbox().runtime
+        if not runs_images(runtime):
+            print(_NO_DOCKER, flush=True)
     share_mb = psutil.virtual_memory().total // 2**20 // max(slots, len(gpus), 1)
     workers: list[tuple[str, str | None]] = [(runtime, gpu) for gpu in gpus]
     if is_cluster(runtime):

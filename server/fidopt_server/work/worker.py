@@ -137,7 +137,14 @@ def _register(worker: Worker, session: Session) -> None:
     session.merge(worker)
 
 
-def _listen(executor: Executor, predecessor: str | None, stop: threading.Event) -> None:
+def _listen(executor: Executor, predecessor: str | None, stop: threading.Event) -> Chore:
+    """Gives the chore that has DBOS look for work whenever the database has changed."""
+    on_cluster = is_cluster(executor.worker.runtime)
+    queue = queue_name(gpu=executor.worker.gpu is not None, cluster=on_cluster)
+
+    def look_at_queue(_site: Site | None = None) -> None:
+        DBOS.wake_queue(queue)
+
     @DBOS.step()
     def attempt_job(job_id: int, ticket: int) -> None:
         try:
@@ -150,19 +157,19 @@ def _listen(executor: Executor, predecessor: str | None, stop: threading.Event) 
     @DBOS.workflow(name=WORKFLOW)
     def run_job(job_id: int, ticket: int) -> None:
         attempt_job(job_id, ticket)
+        # DBOS frees the place a moment after this returns, and tells nobody.
+        for seconds in (0.02, 0.3):
+            threading.Timer(seconds, look_at_queue).start()
 
-    on_cluster = is_cluster(executor.worker.runtime)
-    queue = queue_name(gpu=executor.worker.gpu is not None, cluster=on_cluster)
     at_once = most_jobs() if on_cluster else 1
     DBOS(config=executor_config(executor.site.engine.url, executor.worker.id))
     DBOS.listen_queues([queue])
     DBOS.launch()
     # A partition is a party, and DBOS picks among the partitions at random.
-    DBOS.register_queue(
-        queue, worker_concurrency=at_once, partition_worker_concurrency=at_once, polling_interval_sec=0.1
-    )
+    DBOS.register_queue(queue, worker_concurrency=at_once, partition_worker_concurrency=at_once, polling_interval_sec=2)
     if predecessor:
         DBOS.recover_workflows([predecessor])
+    return Chore(look_at_queue, every_seconds=0.05, after_changes=True)
 
 
 def run_worker(site: Site, *, runtime: str, gpu: str | None, memory_mb: int, stop: threading.Event) -> None:
@@ -183,14 +190,14 @@ def run_worker(site: Site, *, runtime: str, gpu: str | None, memory_mb: int, sto
     persistently(site, partial(_register, worker))
     executor = Executor(site, worker, Fitness(site, worker.id, folder, gpu), folder)
     watch = _Watch(executor, stop)
-    _listen(executor, predecessor, stop)
     chores = (
-        Chore(watch.beat, every_seconds=min(site.settings.lease_seconds / 6, 1.5)),
+        _listen(executor, predecessor, stop),
+        Chore(watch.beat, every_seconds=min(site.settings.lease_seconds / 6, 3)),
         Chore(watch.watch_attempts, every_seconds=0.5),
         Chore(watch.watch_fitness, every_seconds=5),
         Chore(executor.fitness.evict_unused, every_seconds=3600),
-        Chore(watch.clear_up_after_the_dead, every_seconds=1),
-        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=1),
+        Chore(watch.clear_up_after_the_dead, every_seconds=1, after_changes=True),
+        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=2),
     )
     with doing_chores(site, chores):
         stop.wait()

@@ -58,7 +58,9 @@ def home(request: Request, site: TheSite, viewer: Anyone) -> HTMLResponse:
             Card(track.title, f"/tracks/{name}", counted(len(parts), "dataset"), remark=track.about or "")
             for name, (track, parts) in offered_tracks(session).items()
         ]
-    return render(request, "boards/home.html", challenges=challenges, tracks=tracks)
+    return render(
+        request, "boards/home.html", challenges=challenges, tracks=tracks, building_demo=site.is_building_demo
+    )
 
 
 @router.get("/datasets/{name}")

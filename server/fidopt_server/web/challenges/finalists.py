@@ -103,5 +103,7 @@ def act(
             release(submission, site, organiser)
         case "run":
             count = len(run(phase, site, organiser))
-            return redirect(request.url.path, f"Started {count}." if count else "Every finalist is there already.")
+            return redirect(
+                request.url.path, f"Runs started: {count}." if count else "Every finalist is there already."
+            )
     return redirect(request.url.path)
