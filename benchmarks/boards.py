@@ -27,7 +27,7 @@ from tests.support.waiting import wait_for
 CASES = 100
 READERS = 20
 SECONDS = 15
-PAGE = "/c/crowd/test"
+PAGE, CONSTANT = "/c/crowd/test", "/static/icon.svg"
 
 
 def open_board(server: Server) -> None:
@@ -59,16 +59,16 @@ def seconds_until_ranked(server: Server, entries: int) -> float:
 
 
 def read(port: int, pause: float, pages: int) -> list[float]:
-    """One reader's waits. Every other request is for a later page or another order."""
+    """One reader's waits. Every other request is for a later page or another order. With no `pages`, for an icon."""
     waits, ends = [], time.monotonic() + SECONDS
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         while time.monotonic() < ends:
             time.sleep(random.uniform(0, 2 * pause))
-            query = random.choice(["", "", "?sort=nsd", f"?page={random.randint(1, pages)}"])
+            query = random.choice(["", "", "?sort=nsd", f"?page={random.randint(1, pages or 1)}"])
             started = time.monotonic()
-            connection.request("GET", PAGE + query)
+            connection.request("GET", PAGE + query if pages else CONSTANT)
             response = connection.getresponse()
-            assert b"entry-" in response.read() and response.status == 200
+            assert (b"entry-" if pages else b"<svg") in response.read() and response.status == 200
             waits.append(time.monotonic() - started)
     return waits
 
@@ -91,7 +91,8 @@ def measure(entries: int, env: dict[str, str]) -> str:
             add_entries(server, range(number, number + 1))
             refreshes.append(seconds_until_ranked(server, number + 1))
         pages = entries // 25
-        return f"| {entries:,} | {crowd(server, 0.5, pages)} | {crowd(server, 0, pages)} | {max(refreshes):.1f} s |"
+        crowds = " | ".join(crowd(server, *each) for each in ((0.5, pages), (0, pages), (0, 0)))
+        return f"| {entries:,} | {crowds} | {max(refreshes):.1f} s |"
 
 
 def main() -> None:
@@ -99,7 +100,7 @@ def main() -> None:
     parser.add_argument("entries", type=int, nargs="*", default=[1000, 10_000])
     parser.add_argument("--postgres", action="store_true")
     options = parser.parse_args()
-    print("| Entries | p95, a page every 0.5 s each | p95, no pause | Slowest of 3 refreshes |\n|---|---|---|---|")
+    print("| Entries | p95, a page every 0.5 s each | p95, no pause | A constant file | Slowest of 3 refreshes |")
     with closing(Postgres()) if options.postgres else nullcontext() as postgres:
         for entries in options.entries:
             print(measure(entries, {"FIDOPT_DATABASE_URL": postgres.new_database()} if postgres else {}), flush=True)

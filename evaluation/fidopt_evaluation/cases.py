@@ -29,9 +29,11 @@ class Case:
     job: Path | None
     """The folder of the case's job, if it has one."""
 
-    def scorer(self) -> tuple[Scorer, Failure | None]:
+    def scorer(self, *, to_score: bool = False) -> tuple[Scorer, Failure | None]:
         """With the case's output, or else with the reason why the case has failed."""
         kind = scorer_of(self.truth.evaluation.task)
+        if to_score and kind.always_read:
+            self.truth.read_ahead(kind.always_read)
         try:
             if self.job is None:
                 raise BadOutput(Cause.NO_OUTPUT, "The case has no output.")

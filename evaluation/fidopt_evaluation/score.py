@@ -37,7 +37,7 @@ def score_cases(cases: Sequence[Case]) -> dict[str, Any]:
 
 
 def _score_case(case: Case, metrics: Sequence[Metric]) -> dict[str, Any]:
-    scorer, failure = case.scorer()
+    scorer, failure = case.scorer(to_score=True)
     row: dict[str, Any] = {"status": "ok", "patient": case.truth.case.patient}
     if failure:
         row |= {"status": "failed", "cause": failure.cause.value, "error": failure.detail}

@@ -1,6 +1,7 @@
 """A case's truth. Any refusal from here is the organiser's fault, and stops the evaluation."""
 
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from fidopt.imaging.landmarks import read_landmarks
 from fidopt.imaging.nifti import naming, read_header, read_nifti
 from fidopt.imaging.ome_zarr import open_store, store_grids
 from fidopt.imaging.outputs import Expected
+from fidopt_evaluation.measures.threads import count_cores, sharing_cores
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Truth:
     folder: Path
     evaluation: Evaluation
     case: EvaluationCase
+    _ahead: dict[str, "Future[Volume]"] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def expected(self) -> Expected:
@@ -48,13 +51,24 @@ class Truth:
 
     def volume(self, role: str, grid: Grid | None = None) -> Volume:
         """In memory, unless the dataset is large. With `grid`, reordered onto it."""
-        path, large = self.path(role), self.evaluation.large
+        path, ahead = self.path(role), self._ahead.pop(role, None)
         with naming(role):
-            volume = (
-                open_store(path) if path.is_dir() else read_nifti(path, dimension=self.evaluation.dimension, lazy=large)
-            )
-            volume = volume if large else Volume(volume.read(), volume.grid)
+            volume = ahead.result() if ahead else self._read(path)
             return reorder_onto(volume, grid) if grid else volume
+
+    def read_ahead(self, role: str) -> None:
+        """Where the case has a second core, begins to read what `volume` will be asked for."""
+        if count_cores() > 1 and not self.evaluation.large and role in self.case.files:
+            pool = sharing_cores(1)
+            self._ahead[role] = pool.submit(self._read, self.path(role))
+            pool.shutdown(wait=False)
+
+    def _read(self, path: Path) -> Volume:
+        large = self.evaluation.large
+        volume = (
+            open_store(path) if path.is_dir() else read_nifti(path, dimension=self.evaluation.dimension, lazy=large)
+        )
+        return volume if large else Volume(volume.read(), volume.grid)
 
     def coarse_volume(self, role: str, spacing: float) -> Volume:
         """Of a large image, the coarsest level that still has this spacing along some axis."""

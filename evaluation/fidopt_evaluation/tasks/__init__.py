@@ -41,6 +41,9 @@ class NotComputed(Exception):
 class Scorer(ABC, Generic[Output]):
     """One case's output against its ground truth. A subclass has a method for each metric, named by its key."""
 
+    always_read: str | None = None
+    """The role of a file of the truth that every scoring reads, and which may be read while the output is."""
+
     def __init__(self, truth: Truth, prediction: Output | None, job: Path | None = None) -> None:
         """Without a prediction the case has failed, and the task's substitute is scored. May raise `BadOutput`."""
         self.truth, self.prediction, self.job = truth, prediction, job

@@ -163,6 +163,8 @@ def match_case(truth: Truth, prediction: Prediction | None) -> Matched:
 
 
 class SegmentationScorer(Scorer[Prediction]):
+    always_read = "labels"
+
     @staticmethod
     def read(folder: Path, wanted: Wanted) -> Prediction:
         return read_segmentation(folder, wanted.expected, wanted.terminology)

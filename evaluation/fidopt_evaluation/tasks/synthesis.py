@@ -43,6 +43,8 @@ class Pair:
 
 
 class SynthesisScorer(Scorer[Prediction]):
+    always_read = "target"
+
     @staticmethod
     def read(folder: Path, wanted: Wanted) -> Prediction:
         # Only the ground truth says whether the target is in colour, which a 2D one may be.
