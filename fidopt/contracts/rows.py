@@ -46,7 +46,8 @@ class Provenance(Contract):
     scored_at: AwareDatetime
     fidopt: str
     scorer: str
-    runtime: OrLater[Literal["docker", "process", "apptainer", "slurm"]] | None = None
+    runtime: OrLater[Literal["docker", "process"]] | None = None
+    """fidopt 0.1 refuses any other here, so the file names it in a key of its own, `runtime`."""
     images: tuple[str, ...] = ()
     """The id of the image that ran the cases. Several when fidopt was upgraded before a run was resumed."""
     limits: Limits | None = None

@@ -49,6 +49,8 @@ def score_and_record(
 ) -> Result:
     options: dict[str, Any] = {"outcomes": outcomes, "gpu": gpu, "remembered": cache_folder() / "geometry"}
     metrics, segmenter = built_in_scores(sandbox, cases, outputs, scratch / "scoring", progress=progress, **options)
+    if provenance.get("runtime") not in (None, "docker", "process"):
+        metrics, provenance = metrics | {"runtime": provenance["runtime"]}, {**provenance, "runtime": None}
     record = Provenance(
         **provenance,
         dataset=dataset.name,

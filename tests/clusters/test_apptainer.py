@@ -56,7 +56,7 @@ def test_the_catalogue_runs_and_is_checked_and_scores_as_it_does_in_a_process(wo
     def scores(runtime):
         fidopt("run", "identity", "pairs", env=env | {"FIDOPT_RUNTIME": runtime})
         rows = json.loads(next(workspace.rglob("identity/pairs.json")).read_text())
-        assert rows["provenance"]["runtime"] == runtime
+        assert (rows["provenance"].get("runtime") or rows["runtime"]) == runtime
         return rows["aggregates"]["tre"], rows["aggregates"]["dice"]
 
     assert scores("apptainer") == scores("process")

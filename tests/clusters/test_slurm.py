@@ -176,7 +176,7 @@ def test_a_run_spreads_its_cases_and_resumes_after_an_interruption(workspace, sl
     assert "Reusing" in resumed.stderr
     (rows,) = workspace.rglob("identity/pairs.json")
     document = json.loads(rows.read_text())
-    assert document["provenance"]["runtime"] == "slurm"
+    assert document["runtime"] == "slurm"
     assert document["aggregates"]["tre"]["mean"] == pytest.approx(true_error([0, 0, 0]), abs=1e-4)
 
 

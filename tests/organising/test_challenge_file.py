@@ -145,6 +145,6 @@ def test_the_forms_hold_every_setting_and_lose_none(position):
     )
     model, document = type(settings), settings.model_dump(mode="json")
     keys = [key for section in sections.values() for key in section.keys]
-    assert set(document) - set(keys) <= {"format", "slug", "phases", "open"}
+    assert set(document) - set(keys) <= {"format", "slug", "phases", "open", "draft"}
     sent = read_form(model, keys, as_a_browser_sends(render_form(model, keys, document)))
     assert model.model_validate(document | sent).model_dump(mode="json") == document

@@ -5,6 +5,7 @@ import re
 import pytest
 from fastapi import FastAPI
 
+from fidopt_server.boards.building import refresh_boards
 from fidopt_server.web import access
 from tests.participation.sites import answer
 
@@ -39,6 +40,7 @@ def scene(local):
         "organiser": local.person(organises=phase),
         "admin": local.person(admin=True),
     }
+    refresh_boards(local.site)  # An archive waits for that.
     values = {
         "challenge": phase.challenge.slug,
         "phase": phase.slug,

@@ -78,7 +78,7 @@ def test_the_first_client_submits_to_the_new_tasks_and_reads_every_board(site):
         assert (line["name"], line["aggregates"]) == (expected["name"], expected["aggregates"]) and line[
             "name"
         ] in table
-    assert f"{auroc['value']:.3f}" in printed[0]
+    assert f"{auroc['value']:.4f}" in printed[0]
 
 
 def test_the_first_client_resets_no_later_setting(site):

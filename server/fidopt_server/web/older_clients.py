@@ -52,12 +52,22 @@ def _failures(counts: Mapping[str, int]) -> dict[str, int]:
     return dict(joined)
 
 
-_SOCKET = _object("slug kind relative_path optional")
+def _socket(socket: dict[str, Any]) -> dict[str, Any]:
+    """0.1 knows no folders, and a file's name must have a dot."""
+    if socket.get("kind") != "folder":
+        return socket
+    return socket | {"kind": "file", "relative_path": f"{socket.get('relative_path')}.folder"}
+
+
+def _sockets(sockets: Any) -> Any:
+    return _object("slug kind relative_path optional")(sockets and list(map(_socket, sockets)))
+
+
 _COLUMN = _object("title path error_path case_path order unit exclude_from_ranking")
 _RESOURCES = _object("seconds memory_gb gpu")
 _PHASE = _object(
     "slug title open accepts cases submission scoring leaderboard resources evaluator result_details baselines",
-    cases=_object("dataset subset release_development folder inputs outputs", inputs=_SOCKET, outputs=_SOCKET),
+    cases=_object("dataset subset release_development folder inputs outputs", inputs=_sockets, outputs=_sockets),
     submission=_object(
         "time_zone opens_at closes_at instructions limit period_days attempts attempt_gpu_hours verified_only comments "
         "supplementary_file supplementary_url parent keep_fields"
@@ -88,6 +98,7 @@ _PHASE_STATUS = _object(files=_object("cases evaluator truth sample"))
 _ANSWERS = {
     "PUT /challenges/*": _object(phases=_PHASE_STATUS),
     "GET /challenges/*/status": _object(phases=_PHASE_STATUS),
+    "POST /challenges/*/phases/*/switch": _PHASE_STATUS,
     "GET /challenges/*/settings": _SETTINGS,
     "GET /datasets/*/draft": _SETTINGS,
     "GET /challenges/*/phases/*/rules": _RULES,
