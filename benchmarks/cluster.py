@@ -14,6 +14,7 @@ from pathlib import Path
 import docker
 import psutil
 
+from fidopt.sandbox.base import SPARE_USER
 from fidopt_server.database.tables import Job
 from tests.support.apptainer import path_with_apptainer
 from tests.support.containers import Images
@@ -29,15 +30,17 @@ def bare_seconds(slurm: Slurm, order: Path, root: Path, folder: Path) -> float:
     """The same container on one of the same cases, isolated as a group's own script would."""
     mounts = f"-B {order}/input:/input:ro -B {order}/model:/opt/ml/model:ro -B $PWD:/output"
     variables = "FIDOPT_INPUT=/input,FIDOPT_OUTPUT=/output,FIDOPT_MODEL=/opt/ml/model"
-    options = f"--containall --net --network none --writable-tmpfs --env {variables}"
+    user = f"--security uid:{SPARE_USER} --security gid:{SPARE_USER}" if os.geteuid() == 0 else ""
+    options = f"--containall --net --network none {user} --env {variables}"
     command = f"apptainer exec {options} {mounts} {shlex.quote(str(root))} python /opt/app/main.py"
     started = time.monotonic()
     for number in range(CASES):
         (output := folder / str(number)).mkdir(parents=True)
+        output.chmod(0o777)
         slurm.command("sbatch", "--mem=768M", f"--chdir={output}", "--wrap", command)
     while slurm.jobs():
         time.sleep(0.5)
-    assert len(list(folder.glob("*/DVF.nii.gz"))) == CASES
+    assert len(list(folder.glob("*/DVF.nii.gz"))) == CASES, next(folder.glob("0/*.out")).read_text()
     return time.monotonic() - started
 
 
