@@ -29,10 +29,10 @@ CASES, IN_FLIGHT = 60, 64
 def bare_seconds(slurm: Slurm, order: Path, root: Path, folder: Path) -> float:
     """The same container on one of the same cases, isolated as a group's own script would."""
     mounts = f"-B {order}/input:/input:ro -B {order}/model:/opt/ml/model:ro -B $PWD:/output"
-    variables = "FIDOPT_INPUT=/input,FIDOPT_OUTPUT=/output,FIDOPT_MODEL=/opt/ml/model"
+    variables = "FIDOPT_INPUT=/input FIDOPT_OUTPUT=/output FIDOPT_MODEL=/opt/ml/model"
     user = f"--security uid:{SPARE_USER} --security gid:{SPARE_USER}" if os.geteuid() == 0 else ""
-    options = f"--containall --net --network none {user} --env {variables}"
-    command = f"apptainer exec {options} {mounts} {shlex.quote(str(root))} python /opt/app/main.py"
+    options = f"--containall --net --network none {user}"
+    command = f"apptainer exec {options} {mounts} {shlex.quote(str(root))} env {variables} python /opt/app/main.py"
     started = time.monotonic()
     for number in range(CASES):
         (output := folder / str(number)).mkdir(parents=True)
