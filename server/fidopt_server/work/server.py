@@ -78,7 +78,7 @@ def working_in_background(site: Site) -> Iterator[None]:
         Chore(look_at_queue, every_seconds=0.25, after_changes=True),
         Chore(tend_phases, every_seconds=0.3, after_changes=True),
         Chore(refresh_boards, every_seconds=0.25, after_changes=True),
-        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=2),
+        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=1),
         Chore(end_overdue, every_seconds=2),
         Chore(replace_lost_tickets, every_seconds=15),
         Chore(forget_ended_workflows, every_seconds=600),

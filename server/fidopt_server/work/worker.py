@@ -197,7 +197,7 @@ def run_worker(site: Site, *, runtime: str, gpu: str | None, memory_mb: int, sto
         Chore(watch.watch_fitness, every_seconds=5),
         Chore(executor.fitness.evict_unused, every_seconds=3600),
         Chore(watch.clear_up_after_the_dead, every_seconds=1, after_changes=True),
-        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=2),
+        Chore(LeaseWatch(KINDS).bury_silent_workers, every_seconds=1),
     )
     with doing_chores(site, chores):
         stop.wait()
