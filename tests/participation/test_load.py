@@ -3,7 +3,7 @@
 import re
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
@@ -138,9 +138,11 @@ def test_a_crowd_waits_and_past_the_limit_is_told_to_come_back(local, monkeypatc
     monkeypatch.setattr(guards, "MOST_WAITING", 3)
     let_through, reading = threading.Event(), local.site.reading
     monkeypatch.setattr(local.site, "reading", lambda: let_through.wait(60) and reading())
-    with listening(local.app) as address, httpx.Client(timeout=90) as client, ThreadPoolExecutor(60) as crowd:
+    with listening(local.app) as address, httpx.Client(timeout=90) as client, ThreadPoolExecutor(90) as crowd:
         asked = [crowd.submit(client.get, f"{address}/health") for _ in range(60)]
-        wait_for(lambda: any(each.done() for each in asked), "a refusal")
+        # Requests that arrive in the same instant all get in before any of them waits, so latecomers follow.
+        while len(asked) < 90 and not wait(asked, timeout=1, return_when=FIRST_COMPLETED).done:
+            asked.append(crowd.submit(client.get, f"{address}/health"))
         let_through.set()
         answers = [each.result() for each in asked]
     assert {(each.status_code, each.headers.get("Retry-After")) for each in answers} == {(200, None), (503, "2")}
