@@ -15,7 +15,7 @@ import SimpleITK as sitk
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
-from fidopt.contracts.interfaces import IMAGE_ENDINGS, SLIDE_ENDINGS, Socket
+from fidopt.contracts.interfaces import IMAGE_ENDINGS, SLIDE_ENDINGS, Socket, image_ending
 from fidopt.contracts.runs import Cause
 from fidopt.imaging.declared import Provided, ReadOptions, grid_in_unit
 from fidopt.imaging.geometry import Volume
@@ -73,7 +73,7 @@ def _find_image(source: Path, socket: Socket, claimed: set[str]) -> str:
 
 
 def _copy_image(path: Path, folder: Path) -> None:
-    ending = next(each for each in IMAGE_ENDINGS if path.name.lower().endswith(each))
+    ending = image_ending(path)
     if ending == ".mhd":
         raise Refusal("An image that is passed on unchanged is one file. Save it as .mha.")
     with path.open("rb") as file:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import combinations, permutations
+from pathlib import PurePath
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -28,6 +29,11 @@ _PATH_PART = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _DEEPEST_PATH = 8
 _MOST_SOCKETS = 64
+
+
+def image_ending(file: PurePath) -> str:
+    """Such as `.nii.gz`, in lower case. Empty if the name is not an image's."""
+    return next((ending for ending in IMAGE_ENDINGS if file.name.lower().endswith(ending)), "")
 
 
 class Socket(Contract):

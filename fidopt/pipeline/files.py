@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import is_litter
-from fidopt.contracts.interfaces import IMAGE_ENDINGS, Interface, Socket
+from fidopt.contracts.interfaces import Interface, Socket
 from fidopt.contracts.locations import cache_folder
 
 
@@ -28,11 +28,6 @@ def visible_entries(folder: Path) -> list[Path]:
 
 def files_under(path: Path) -> list[Path]:
     return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-
-
-def image_ending(file: Path) -> str:
-    """Such as `.nii.gz`, in lower case. Empty if the name is not an image's."""
-    return next((ending for ending in IMAGE_ENDINGS if file.name.lower().endswith(ending)), "")
 
 
 def checksum_of(root: Path, files: Iterable[Path]) -> str:

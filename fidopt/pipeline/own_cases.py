@@ -12,12 +12,12 @@ from fidopt.contracts.case_sets import CASE_SET_FILE, CaseEntry, CaseSet
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.errors import Refusal
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import Interface, Socket
+from fidopt.contracts.interfaces import Interface, Socket, image_ending
 from fidopt.contracts.runs import Failure
 from fidopt.contracts.versions import interface_for_checksum
 from fidopt.pipeline.accept import run_accept
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import checksum_of, files_under, image_ending, output_files, visible_entries
+from fidopt.pipeline.files import checksum_of, files_under, output_files, visible_entries
 from fidopt.pipeline.prediction_files import unpack_zip
 from fidopt.sandbox.base import Cancelled, Sandbox
 

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from fidopt.contracts.files import link_or_copy
-from fidopt.contracts.interfaces import Interface, Socket
+from fidopt.contracts.interfaces import Interface, Socket, image_ending
 from fidopt.contracts.jobs import SocketValue, new_pk
-from fidopt.pipeline.files import files_under, image_ending, output_files, read_json_value
+from fidopt.pipeline.files import files_under, output_files, read_json_value
 
 
 def stage_own_input(socket: Socket, source: Path, input_folder: Path) -> SocketValue:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fidopt.contracts.case_sets import CASE_SET_FILE, CaseEntry, CaseSet
 from fidopt.contracts.documents import write_document
 from fidopt.contracts.evaluation import EVALUATION_FILE, Evaluation, EvaluationCase
-from fidopt.contracts.interfaces import SLIDE_ENDINGS, Socket
+from fidopt.contracts.interfaces import SLIDE_ENDINGS, Socket, image_ending
 from fidopt.contracts.tasks import CaseDescription
 from fidopt.imaging.geometry import Volume
 from fidopt.imaging.landmarks import write_landmarks
@@ -18,7 +18,7 @@ from fidopt.imaging.nifti import write_nifti
 from fidopt.imaging.ome_zarr import write_store
 from fidopt.imaging.volumes import open_volume
 from fidopt.pipeline.cases import Cases
-from fidopt.pipeline.files import checksum_of, files_under, image_ending, read_json_value
+from fidopt.pipeline.files import checksum_of, files_under, read_json_value
 from fidopt.tasks import task_interface, task_of
 from fidopt.tasks.base import CaseContent
 from fidopt.tasks.phantom import FEWEST_TISSUES, SIMULATED_CLASSES, Likeness, Phantom, phantom_grid, voxel_centres

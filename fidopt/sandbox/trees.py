@@ -67,6 +67,18 @@ def size_of(root: Path, *, bounded: bool = False) -> int:
     return sum(max(status.st_size, getattr(status, "st_blocks", 0) * 512, _SMALLEST_ENTRY) for status in statuses)
 
 
+def link_tree(source: Path, target: Path) -> None:
+    """Copies only the files that cannot be linked. Unlike `link_or_copy`, it keeps their modes."""
+
+    def link(file: str, copy: str) -> None:
+        try:
+            os.link(file, copy)
+        except OSError:
+            shutil.copy(file, copy)
+
+    shutil.copytree(source, target, copy_function=link)
+
+
 def open_to_all(root: Path) -> None:
     """Lets a container's user read an input, whatever our umask."""
     for path, status in [(str(root), root.stat()), *walk(root)]:

@@ -13,7 +13,6 @@ from typing import Any
 import docker
 
 from fidopt.contracts.errors import Refusal
-from fidopt.contracts.files import link_or_copy
 from fidopt.contracts.runs import Cause, Failure, Limits, Outcome
 from fidopt.sandbox import trees, watching
 from fidopt.sandbox.archives import api_method
@@ -56,11 +55,6 @@ class _NotStarted(Exception):
     """The engine refused a container, for a reason that may be the image's or ours."""
 
 
-def _link_with_mode(source: str, target: str) -> None:
-    link_or_copy(Path(source), Path(target))
-    shutil.copymode(source, target)
-
-
 @contextlib.contextmanager
 def _within_reach(run: Run) -> Iterator[dict[str, Path]]:
     """The program's mounts, copied into the run's folder. The engine may be unable to see any other."""
@@ -69,10 +63,7 @@ def _within_reach(run: Run) -> Iterator[dict[str, Path]]:
     try:
         for target, source in run.program.mounts.items():
             copies.mkdir(exist_ok=True)
-            if source.is_dir():
-                shutil.copytree(source, mounts[target], copy_function=_link_with_mode)
-            else:
-                shutil.copy(source, mounts[target])
+            (trees.link_tree if source.is_dir() else shutil.copy)(source, mounts[target])
             trees.open_to_all(copies)
         yield mounts
     finally:

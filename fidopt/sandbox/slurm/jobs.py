@@ -1,7 +1,6 @@
 """One case's way through Slurm: its folder, its job, and what the job's end means."""
 
 import contextlib
-import os
 import re
 import secrets
 import shutil
@@ -68,9 +67,9 @@ class SlurmJob:
         for name in _LOGS:
             (folder / name).write_bytes(b"")
         with self._images.container(program) as container, self._shared_folder() as shared:
-            _link_tree(folder / "input", shared / "input")
+            trees.link_tree(folder / "input", shared / "input")
             if model:
-                _link_tree(model, shared / MODEL_FOLDER)
+                trees.link_tree(model, shared / MODEL_FOLDER)
             order = Order(container=container, limits=limits, gpu=gpu is not None, probe=self._probe)
             write_atomically(shared / ORDER_FILE, order.model_dump_json().encode())
             with _submitted(shared, options) as job:
@@ -155,16 +154,6 @@ def _read_report(shared: Path, *, wait: bool) -> Report:
             return Report()
         time.sleep(1)
     return Report.model_validate_json(file.read_bytes())
-
-
-def _link_tree(source: Path, target: Path) -> None:
-    def link(file: str, copy: str) -> None:
-        try:
-            os.link(file, copy)
-        except OSError:
-            shutil.copy(file, copy)
-
-    shutil.copytree(source, target, copy_function=link)
 
 
 def remove_abandoned_jobs(owner: Owner) -> None:
