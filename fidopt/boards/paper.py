@@ -146,9 +146,11 @@ def _latex_table(caption: str, header: Sequence[str], blocks: Sequence[Sequence[
         r"\begin{table*}",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{as_latex(caption)}}}",
+        # Long names can make a table wider than the page. Only then is it scaled.
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
     ]
     tabular = rf"\begin{{tabular}}{{{'l' * names}{'r' * (len(header) - names)}}}"
-    end = [r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""]
+    end = [r"\bottomrule", r"\end{tabular}}", r"\end{table*}", ""]
     return "\n".join([*start, tabular, r"\toprule", " & ".join(header) + r" \\", *rows, *end])
 
 
@@ -200,7 +202,7 @@ def _latex_tables(analysis: Analysis, structures: Mapping[str, Analysis]) -> str
         header = ["Structure", "Method", *_latex_titles(next(iter(structures.values())).board.columns[:_MOST_COLUMNS])]
         caption = f"Results by structure{', continued' * (start > 0)}. {_MARKS} Each structure is tested by itself."
         tables.append(_latex_table(caption, header, blocks[start : start + step], 2))
-    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(tables)
+    return "% Needs \\usepackage{booktabs,graphicx}.\n" + "\n".join(tables)
 
 
 def _failures(board: Board) -> list[str]:

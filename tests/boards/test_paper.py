@@ -109,7 +109,7 @@ def test_the_methods_paragraph_states_definitions_penalties_and_tests(results):
 
 
 @pytest.mark.full
-def test_the_tables_compile(results, tmp_path):
+def test_the_tables_compile_and_fit_the_page(results, tmp_path):
     require(shutil.which("pdflatex"), "pdflatex, with the booktabs package")
     (tmp_path / "table.tex").write_bytes(results[2]["table.tex"])
     (tmp_path / "figure.pdf").write_bytes(results[2]["figures/dice-of-each-structure.pdf"])
@@ -117,4 +117,4 @@ def test_the_tables_compile(results, tmp_path):
     (tmp_path / "paper.tex").write_text(r"\documentclass{article}\usepackage{booktabs,graphicx}" + body)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == 0 and r"Overfull \hbox" not in done.stdout, done.stdout
