@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from fidopt_server.database.base import now
 from fidopt_server.database.engine import IDLE_TRANSACTION_SECONDS
-from fidopt_server.database.tables import UNFINISHED, Job, JobState
+from fidopt_server.database.tables import UNFINISHED, Job, JobState, Worker
 from fidopt_server.queue.workers import live_workers, queue_for
 from fidopt_server.site import APPLICATION, discard_files
 
@@ -90,19 +90,24 @@ def enqueue_many(session: Session, kind: str, subjects: Sequence[str], *, submis
 
 def offer_next(session: Session, submission_id: str, count: int = 1) -> None:
     held_back = select(Job).where(Job.submission_id == submission_id, Job.state == JobState.QUEUED, Job.ticket == 0)
-    for job in session.scalars(held_back.order_by(Job.id).limit(count)).all():
-        issue_ticket(session, job)
+    if jobs := session.scalars(held_back.order_by(Job.id).limit(count)).all():
+        workers = live_workers(session)
+        for job in jobs:
+            _issue_ticket(session, job, workers)
 
 
 def issue_ticket(session: Session, job: Job, delay_seconds: float = 0) -> None:
     """Queues a workflow that may run the job. Any earlier one now finds nothing to do."""
+    _issue_ticket(session, job, live_workers(session), delay_seconds)
 
+
+def _issue_ticket(session: Session, job: Job, workers: Sequence[Worker], delay_seconds: float = 0) -> None:
     job.ticket += 1
     options = EnqueueOptions(
         workflow_name=WORKFLOW,
         workflow_id=workflow_id(job.id, job.ticket),
         app_version=APPLICATION_VERSION,
-        queue_name=queue_for(job, live_workers(session)),
+        queue_name=queue_for(job, workers),
         queue_partition_key=job.party,
         # Within a party's turn, finishing a submission comes before running more cases.
         priority=2 if job.kind == "case" else 1,

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Row, func, select
 from sqlalchemy.orm import Session
 
 from fidopt.sandbox.choice import is_cluster, runs_images
@@ -27,7 +28,7 @@ class Needs:
     """Whether it only runs an algorithm, as a cluster may."""
 
     @classmethod
-    def of(cls, job: Job) -> "Needs":
+    def of(cls, job: Job | Row[*tuple[Any, ...]]) -> "Needs":
         return cls(job.gpu, job.memory_mb, job.containers, job.kind in ALGORITHM_KINDS)
 
 

@@ -24,7 +24,7 @@ from fidopt_server.database.tables import (
     Submission,
     Worker,
 )
-from fidopt_server.queue.workers import ALGORITHM_KINDS, Needs, live_workers, why_none_of
+from fidopt_server.queue.workers import Needs, live_workers, why_none_of
 from fidopt_server.site import Site
 from fidopt_server.visibility import organised_by
 from fidopt_server.web.access import Admin, AnyOrganiser, TheSite
@@ -52,7 +52,7 @@ def overview(session: Session, viewer: Account) -> Overview:
     workers = live_workers(session)
     needs = (Job.gpu, Job.memory_mb, Job.containers, Job.kind)
     waiting = session.execute(select(*needs, func.count()).where(Job.state == JobState.QUEUED).group_by(*needs)).all()
-    reasons = {why_none_of(workers, Needs(row[0], row[1], row[2], row.kind in ALGORITHM_KINDS)) for row in waiting}
+    reasons = {why_none_of(workers, Needs.of(row)) for row in waiting}
     running = defaultdict(list)
     for job in session.scalars(select(Job).filter_by(state=JobState.RUNNING)):
         running[job.worker_id].append(job)
