@@ -1,6 +1,8 @@
 """What is particular to Docker."""
 
+import itertools
 import os
+import shutil
 import subprocess
 import textwrap
 import uuid
@@ -207,12 +209,22 @@ def test_a_worker_in_a_container_keeps_its_image_when_a_new_build_takes_the_name
             engine.api.remove_image(image, force=True)
 
 
+WRITES_8_MB = """
+for n in range(8):
+    pathlib.Path(f"/tmp/{n}").write_bytes(bytes(1 << 20))
+time.sleep(300)
+"""
+
+
 def test_the_writable_layer_is_limited_when_it_is_not_on_the_disk_of_the_engines_folder(containers, monkeypatch):
     # The containerd store keeps layers in containerd's own folder, which `data-root` does not move.
-    monkeypatch.setattr(gauges, "_free", lambda _: 10**12)
-    script = """
-        for n in range(8):
-            pathlib.Path(f"/tmp/{n}").write_bytes(bytes(1 << 20))
-        time.sleep(300)
-        """
-    assert containers.run(script, scratch_mb=4, seconds=30).cause is Cause.DISK_LIMIT
+    unchanging = shutil.disk_usage("/")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: unchanging)
+    assert containers.run(WRITES_8_MB, scratch_mb=4, seconds=30).cause is Cause.DISK_LIMIT
+
+
+def test_space_that_another_job_frees_does_not_hide_what_a_program_writes(containers, monkeypatch):
+    free_mb = itertools.chain([10_000, 50_000], itertools.repeat(50_000 - 8))
+    monkeypatch.setattr(gauges, "_upper_folder", lambda *_: None)
+    monkeypatch.setattr(gauges, "_free", lambda _: next(free_mb) << 20)
+    assert containers.run(WRITES_8_MB, scratch_mb=4, seconds=30).cause is Cause.DISK_LIMIT

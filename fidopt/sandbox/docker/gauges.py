@@ -69,11 +69,15 @@ def layer_gauge(engine: Engine, container: str, storage: Path | None, limits: Li
     """The size of the writable layer, for which Docker's own quota needs XFS. `storage` is a path on its disk."""
     if upper := _upper_folder(engine, container):
         return Gauge(lambda: trees.size_of(upper), DISK_SECONDS)
-    free = _free(storage)
+    free, taken = _free(storage), 0
 
     def measure() -> int | None:
+        nonlocal free, taken
         # Some storage drivers walk the whole image to answer, so the engine is asked only when there is a reason.
-        if free and free - _free(storage) < limits.scratch_mb * MEGABYTE / 2:
+        # Only the falls in free space count, since another job may free more than this one writes.
+        before, free = free, _free(storage)
+        taken += max(before - free, 0)
+        if free and taken < limits.scratch_mb * MEGABYTE / 2:
             return None
         address = api_url(engine, f"containers/{container}/json")
         answer = engine.get(address, params={"size": "true"}, timeout=engine.timeout)
