@@ -8,26 +8,23 @@ mount the workers' small disks.
 
 import argparse
 import itertools
-import os
 import random
-import signal
 import sys
 import tarfile
 import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 import docker
-import obstore
-from sqlalchemy import func, select
+from sqlalchemy import select
 
+from benchmarks.fault_injection import CASES, FAULTS, IS_OPEN, LEASE_SECONDS, NO_QUOTA, Cluster, cluster_of, count_rows
 from fidopt.client.connection import Connection
 from fidopt.client.images import begin_image
 from fidopt.client.uploading import upload_path
@@ -37,34 +34,22 @@ from fidopt_server.database.tables import (
     CaseRun,
     CaseSetVersion,
     Charge,
-    Chunk,
     Job,
-    Need,
     Result,
     StoredFile,
     Submission,
     Worker,
 )
-from fidopt_server.uploads.stored import IS_HELD
-from fidopt_server.work.fitness import Cache
 from fidopt_server.work.storage import read_for_damage
 from tests.support.commands import fidopt
 from tests.support.containers import Images
-from tests.support.relays import relay_to, relay_to_engine
 from tests.support.servers import Server
-from tests.support.services import S3, Postgres, signal_tree, small_disk
-from tests.support.shifters import SCRIPT, Shifter, host_phases, submit_fields, submit_predictions, true_error
+from tests.support.services import S3, Postgres
+from tests.support.shifters import SCRIPT, Shifter, submit_fields, submit_predictions, true_error
 from tests.support.waiting import wait_for
 
-CASES = 2
-LEASE_SECONDS = 6
 TARGET = "trial/pairs"
-NO_QUOTA = {"limit": 10_000, "attempts": 10_000}
 SHIFTS = [(3.0, -2.0, 2.5), (1.5, -2.0, 2.5), (3.0, 0.0, 0.0), (0.5, 0.25, 1.0)]
-CRASHES = [(action, victim) for action in ("kill", "freeze") for victim in ("worker", "database", "server")]
-OUTAGES = [("cut off", "engine"), ("cut off", "file store"), ("fill", "disk")]
-DAMAGE = [(action, file) for action in ("change", "delete") for file in ("case set", "output", "upload")]
-FAULTS = CRASHES + OUTAGES + DAMAGE
 TABLES = "tables/numbers"
 TRUE_NUMBER = 7
 EVALUATOR = """
@@ -73,132 +58,6 @@ truth = float(open("/opt/ml/input/data/ground_truth/number.txt").read())
 error = float(open("/input/predictions.csv").read().split()[-1]) - truth
 json.dump({"aggregates": {"error": error}}, open("/output/metrics.json", "w"))
 """
-IS_OPEN = Submission.state.in_(["queued", "running", "scoring"])
-
-
-@dataclass
-class Cluster:
-    server: Server
-    postgres: Postgres
-    relays: dict[str, Any]
-    workers: list[Any] = field(default_factory=list)
-    damaged_uploads: set[str] = field(default_factory=set)
-
-    def home(self, number: int) -> Path:
-        return self.server.folder / f"worker-{number}"
-
-    def start_worker(self, number: int) -> Any:
-        """Each has folders of its own, as on a machine of its own."""
-        home, engine = self.home(number), f"unix://{self.relays['engine'].server_address}"
-        env = {"FIDOPT_SERVER": home, "FIDOPT_DATA": home, "FIDOPT_MACHINE": home.name, "DOCKER_HOST": engine}
-        return self.server.add_worker(env=env)
-
-    def disturb(self, action: str, victim: str, chance: random.Random) -> bool:
-        """False when there was no such file to damage."""
-        number, seconds = chance.randrange(2), chance.uniform(0.2, 1.8) * LEASE_SECONDS
-        processes = {"worker": self.workers[number], "server": self.server.process, "database": self.postgres.process}
-        if (action, victim) in DAMAGE:
-            return self._damage(action, victim, chance)
-        if action == "fill":
-            _fill_disk(self.home(number) / "filler", seconds)
-        elif action == "cut off":
-            self.relays[victim].go_down()
-            time.sleep(seconds)
-            self.relays[victim].is_down = False
-        elif action == "freeze":
-            signal_tree(processes[victim], signal.SIGSTOP)
-            time.sleep(seconds)
-            signal_tree(processes[victim], signal.SIGCONT)
-        elif victim == "database":
-            self.postgres.kill()
-            time.sleep(seconds / 3)
-            self.postgres.start()
-        else:
-            self.server.kill(processes[victim])
-            time.sleep(seconds / 3)
-            if victim == "server":
-                self.server.start()
-            else:
-                self.workers[number] = self.start_worker(number)
-        return True
-
-    def _damage(self, action: str, victim: str, chance: random.Random) -> bool:
-        """It takes a file that a job has yet to read."""
-        is_new = IS_OPEN & ~select(Job.id).where(Job.submission_id == Submission.id, Job.attempt > 0).exists()
-        chunks = select(Chunk.key).join(Need, IS_HELD)
-        uploads = func.coalesce(Submission.model_upload_id, Submission.upload_id)
-        candidates = {
-            "case set": select(CaseSetVersion.key).where(~CaseSetVersion.simulated),
-            "output": select(func.coalesce(CaseRun.accepted_key, CaseRun.output_key)).join(Submission).where(IS_OPEN),
-            "upload": chunks.join(Submission, uploads == Need.upload_id).where(is_new),
-        }[victim]
-        store = self.server.site.files.store
-
-        def strike() -> str | None:
-            with self.server.site.reading() as session:
-                keys = sorted(filter(None, session.scalars(candidates)))
-            with suppress(FileNotFoundError, IndexError):
-                content = bytearray(obstore.get(store, key := chance.choice(keys)).bytes())
-                content[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
-                obstore.put(store, key, bytes(content)) if action == "change" else obstore.delete(store, key)
-                return key
-            return None
-
-        try:
-            key = wait_for(strike, "a file to damage", 30)
-        except AssertionError:
-            return False
-        if victim == "upload":
-            self.damaged_uploads.add(key)
-        if victim == "case set":
-            for number in range(2):
-                _evict_cases(Cache(self.home(number) / "scratch" / "cache", lambda _: None))
-        return True
-
-    def count(self, table: Any, *conditions: Any) -> int:
-        return _count(self.server, table, *conditions)
-
-
-def _evict_cases(cache: Cache) -> None:
-    """So that a worker has to fetch them again."""
-    for entry in cache.folder.glob("cases-*/"):
-        with suppress(FileNotFoundError):
-            os.utime(entry, (0, 0))
-    cache.evict_until(lambda idle_seconds: idle_seconds < 10**9)
-
-
-def _fill_disk(filler: Path, seconds: float) -> None:
-    assert filler.parent.is_mount(), "Only a disk that the benchmark has mounted may be filled."
-    with filler.open("wb", buffering=0) as file, suppress(OSError):
-        while True:
-            file.write(bytes(1 << 20))
-    time.sleep(seconds)
-    filler.unlink()
-
-
-def _count(server: Server, table: Any, *conditions: Any) -> int:
-    with server.site.reading() as session:
-        return session.scalar(select(func.count()).select_from(table).where(*conditions))
-
-
-@contextmanager
-def cluster_of(folder: Path, postgres: Postgres, s3: S3, engine: Any, *, disks: bool = False) -> Iterator[Cluster]:
-    with ExitStack() as stack:
-        relays = {
-            "engine": stack.enter_context(relay_to_engine(engine)),
-            "file store": stack.enter_context(relay_to(s3.endpoint)),
-        }
-        env = {"FIDOPT_DATABASE_URL": postgres.new_database(), "FIDOPT_LEASE_SECONDS": LEASE_SECONDS, **s3.new_bucket()}
-        env |= {"FIDOPT_S3_ENDPOINT": relays["file store"].url, "FIDOPT_MIN_FREE_GB": 0.3}
-        for number in range(2 * disks):
-            stack.enter_context(small_disk(folder / f"worker-{number}", 1024))
-        server = stack.enter_context(closing(Server(folder, "docker", env, ["--no-worker"])))
-        host_phases(server, {"pairs": {"accepts": "both", "submission": NO_QUOTA}}, cases=CASES)
-        cluster = Cluster(server, postgres, relays)
-        cluster.workers = [cluster.start_worker(number) for number in range(2)]
-        server.start()
-        server.wait_for_workers(2)
-        yield cluster
 
 
 def _host_tables(server: Server, admin: Connection, evaluator: str) -> None:
@@ -258,10 +117,11 @@ def _restore(cluster: Cluster, archive: Path, expected: dict[str, Any]) -> tuple
     fidopt("admin", "restore", archive, env={"FIDOPT_SERVER": folder / "server"})
     env = {name: cluster.server.env[name] for name in ("FIDOPT_DATA", "FIDOPT_DEV", "FIDOPT_LEASE_SECONDS")}
     with closing(Server(folder, "docker", env)) as server:
-        held = f"{_count(server, Submission)} submissions, {_count(server, Submission, IS_OPEN)} of them unfinished"
+        unfinished = count_rows(server, Submission, IS_OPEN)
+        held = f"{count_rows(server, Submission)} submissions, {unfinished} of them unfinished"
         damaged = read_for_damage(server.site)
         server.start()
-        wait_for(lambda: not _count(server, Submission, IS_OPEN), "the restored submissions to end", 1800)
+        wait_for(lambda: not count_rows(server, Submission, IS_OPEN), "the restored submissions to end", 1800)
         with server.site.reading() as session:
             restored = session.scalars(select(Submission.id)).all()
         wrong = [each for each in restored if _scores(server, each) != expected[each]]
@@ -338,7 +198,10 @@ def trial(
                         allow(cluster.count(Submission, IS_OPEN) < 4 and allowed < 0.8 * submissions)
                         time.sleep(1)
                     archive = backing_up.result()
-                made[f"{action} {victim}"] += cluster.disturb(action, victim, chance)
+                # A file that is still missing cannot be damaged again, so another fault takes that one's place.
+                while not cluster.disturb(action, victim, chance):
+                    action, victim = chance.choice(kinds)
+                made[f"{action} {victim}"] += 1
                 print(f"{time.monotonic() - started:.0f} s: {number + 1}. {action} {victim}", file=sys.stderr)
         finally:
             permits.release(submissions)

@@ -1,7 +1,8 @@
 import pytest
 
 from benchmarks import load
-from benchmarks.faults import CRASHES, EVALUATOR, FAULTS, cluster_of, trial
+from benchmarks.fault_injection import CRASHES, FAULTS, cluster_of
+from benchmarks.faults import EVALUATOR, trial
 
 
 def test_every_submission_ends_with_its_score_whatever_is_killed_or_frozen(
@@ -24,7 +25,8 @@ def test_nothing_is_lost_through_every_kind_of_fault_and_a_backup_restores(
     with cluster_of(tmp_path, postgres, s3, engine, disks=True) as cluster:
         size = {"submissions": 5 * len(FAULTS), "faults": len(FAULTS)}
         facts, problems = trial(cluster, engine, shifter_image, **size, evaluator=images.python(EVALUATOR))
-    assert "backup" in facts and problems == dict.fromkeys(problems, 0)
+    assert facts["faults"] == len(FAULTS) and "backup" in facts
+    assert problems == dict.fromkeys(problems, 0)
 
 
 @pytest.mark.full
