@@ -82,9 +82,9 @@ def _dataset_board(
     machine = _timed_machine(results if machine else current, machine)
     results = _one_of_each(results, machine, outdated)
     newest = max(current or results, key=lambda result: result.rows.provenance.scored_at)
-    scoring, descriptor, provenance = default_scoring(newest.evaluation()), _descriptor(name), newest.rows.provenance
+    evaluation, descriptor, provenance = newest.evaluation(), _descriptor(name), newest.rows.provenance
     entries = [_entry(result, every_entry, outdated.get(result.path)) for result in results]
-    scoring = _focused(scoring, focus, entries)
+    scoring = _focused(default_scoring(evaluation), focus, entries)
     groups, group = open_dataset(name).groups if is_built(name, "test") else {}, None
     if focus.group is not None:
         group, cases = find_group(groups, focus.group)
@@ -99,6 +99,7 @@ def _dataset_board(
     notes = (f"Only times from {machine} are shown. --machine chooses another.",) * bool(elsewhere)
     if outdated.keys() & {result.path for result in results}:
         notes += (_OUTDATED,)
+    notes += _reading_notes([result for result in results if result.path not in outdated], evaluation)
     with suppress(Refusal):
         notes += tuple(filter(None, [stale_notice(name)]))
     title = (descriptor and descriptor.title) or name
@@ -163,6 +164,20 @@ def _outdated(name: str, results: list[Result]) -> dict[Path, str]:
         command = "run {} {}" if provenance.source == "run" else "score {} {} --predictions DIR"
         reasons[result.path] = f"{why} Score it again with `fidopt {command.format(provenance.method, name)}`."
     return reasons
+
+
+def _reading_notes(results: list[Result], evaluation: Evaluation) -> tuple[str, ...]:
+    """Such rows stay ranked, since most files are read as before. Only the files can tell which are not."""
+    methods = defaultdict(set)
+    for result in results:
+        for correction in corrections_since(result.rows.provenance.scorer, evaluation):
+            if correction.reading_only:
+                methods[correction.what].add(result.rows.provenance.method)
+    return tuple(
+        f"The outputs of {listed(sorted(names))} were read before a correction, which `fidopt run` or `fidopt score` "
+        f"applies. {what}"
+        for what, names in methods.items()
+    )
 
 
 def _what_changed(old: Evaluation, new: Evaluation) -> str:

@@ -90,6 +90,15 @@ def test_rows_of_former_cases_are_not_ranked_and_the_others_are(write_rows):
     assert "ground truth changed. Score it again with `fidopt run older tiny`" in board.unranked[0].reason
 
 
+def test_rows_from_before_a_correction_of_reading_are_ranked_and_named(write_rows):
+    assert not any("before a correction" in note for note in local_board("tiny").board.notes)
+    write_rows("older", DICE["good"], scorer="1")
+    assert "older" in {line.name for line in local_board("tiny").board.ranked}
+    printed = " ".join(fidopt("leaderboard", "tiny").stdout.split())
+    assert "The outputs of older were read before a correction" in printed and "Label ids that a scale" in printed
+    assert "NiftyReg" not in printed
+
+
 def test_rows_of_former_settings_are_not_ranked_even_when_all_are(write_rows, workspace, monkeypatch):
     monkeypatch.setenv("FIDOPT_DATA", str(workspace / "rebuilt"))
     build_simulated("segmentation", "tiny", cases=12, truth={"labels": LABELS, "tolerance_mm": 3})
