@@ -31,7 +31,7 @@ def tool_environment(requirement):
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / "installed").exists():
-            uv = [sys.executable, "-m", "uv", "--quiet", "--native-tls"]
+            uv = [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
             subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
             subprocess.run([*uv, "pip", "install", "--python", folder, requirement], check=True)
             (folder / "installed").touch()
