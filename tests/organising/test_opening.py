@@ -37,7 +37,7 @@ def test_a_phase_opens_only_in_the_right_order_and_then_enters_its_baselines(ser
     assert "pairs/test is open." in apply(TRE).stdout
     (line,) = wait_for(lambda: admin.get(board).json()["ranked"], "the baseline", 600)
     assert (line["name"], line["baseline"]) == ("identity", True)
-    assert line["aggregates"]["tre"]["mean"] == pytest.approx(np.linalg.norm(SHIFT), abs=1e-4)
+    assert line["aggregates"]["tre"]["mean"] == round(np.linalg.norm(SHIFT), 2)
 
     (fields := tmp_path / "fields").mkdir()
     for case in admin.get("/api/v1/challenges/pairs/phases/test/rules").json()["cases"]:
