@@ -44,6 +44,8 @@ def test_no_page_holds_two_connections(local):
     phase = local.phase()
     organiser, held, most = local.person(organises=phase), {}, {}
     local.end(organiser.submit(phase))
+    # The first board that is read opens the one connection on which the site watches for commits, and keeps it.
+    organiser.http.get(f"/c/{phase.target}")
     waiting, seen = ["/", "/account", "/queue", "/manage", "/api/v1/submissions"], set()
 
     def count(step):
