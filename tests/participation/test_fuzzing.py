@@ -102,8 +102,10 @@ def test_bodies_that_are_too_deep_too_large_or_not_text(local):
 
 
 def no_fault_of_ours(context, response, case):
-    """A 503 that says when to come back is an answer. This site ranks no board, so its archive is never ready."""
-    if (response.status_code, bool(response.headers.get("retry-after"))) != (503, True):
+    """This site ranks no board, so its archive is never ready. Any other 503 is a fault."""
+    if response.status_code == 503 and case.path == "/api/v1/challenges/{challenge}/archive":
+        assert "is being ranked again" in response.text and response.headers["retry-after"]
+    else:
         not_a_server_error(context, response, case)
 
 
